@@ -3,17 +3,17 @@
 Runs on the standard library alone, since it is the first step on a fresh machine.
 """
 
-import argparse
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from torch_overlay import releases
-from torch_overlay.cache import cache_dir
+from devtools import script
 from torch_overlay.errors import OverlayError
-from torch_overlay.locking import locked
+from torch_overlay.patchset import versions
+from torch_overlay.system.cache import cache_dir
+from torch_overlay.system.locking import locked
 
 # The releases that have a CPU build on conda-forge, and the Python to take each with.
 CONDA_BUILDS = {
@@ -30,7 +30,7 @@ _TEST_TOOLS = ("pytest>=8.4", "pytest-xdist", "expecttest")
 
 def build_for(name: str) -> str:
     """The release that `name` means: for `2.0`, the one that has a CPU build."""
-    return next((r for r in CONDA_BUILDS if releases.minor(r) == name), releases.resolve(name))
+    return next((r for r in CONDA_BUILDS if versions.minor(r) == name), versions.resolve(name))
 
 
 def exists(release: str) -> bool:
@@ -76,7 +76,7 @@ def _packages() -> Path:
 
 def _create(release: str, folder: Path) -> None:
     print(f"making an environment with torch {release} in {folder}", file=sys.stderr)
-    numpy = "numpy<2" if releases.numbers(release) < (2, 4) else "numpy"
+    numpy = "numpy<2" if versions.numbers(release) < (2, 4) else "numpy"
     conda = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
     python = folder / "bin" / "python"
     if conda and release in CONDA_BUILDS:
@@ -97,7 +97,7 @@ def _create(release: str, folder: Path) -> None:
 
 def _python_for(release: str) -> str:
     """Old releases have no wheels for a new Python, so prefer one of their time."""
-    if releases.numbers(release) >= (2, 6):
+    if versions.numbers(release) >= (2, 6):
         return sys.executable
     for name in (f"python{CONDA_BUILDS.get(release, '3.11')}", "python3.10"):
         found = shutil.which(name)
@@ -127,24 +127,20 @@ def _run(command: list[str], **variables: str) -> None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/env", description=__doc__.splitlines()[0])
+    parser = script.parser("env", __doc__.splitlines()[0])
     parser.add_argument("release", help="such as 2.10 or 2.5.1")
     parser.add_argument(
         "--with", dest="extras", action="append", default=[], metavar="PACKAGE", help="add from pip"
     )
     parser.add_argument("--remove", action="store_true", help="delete the environment instead")
     args = parser.parse_args()
-    try:
-        release = build_for(args.release)
-        if args.remove:
-            remove(release)
-        else:
-            print(ensure(release, tuple(args.extras)))
-    except (OverlayError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+    release = build_for(args.release)
+    if args.remove:
+        remove(release)
+    else:
+        print(ensure(release, tuple(args.extras)))
     return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    script.run(main)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from torch_overlay import catalog, releases
 from torch_overlay.authoring import sources
-from torch_overlay.git import Git
+from torch_overlay.patchset import catalog, versions
+from torch_overlay.system.git import Git
 
 IDENTITY = {"user.name": "Release Engineer", "user.email": "engineer@example.invalid"}
 
@@ -20,11 +20,11 @@ def catalog_paths() -> set[str]:
 
 def files_of(release: str, paths: set[str] | None = None) -> dict[str, bytes]:
     """As in PyTorch's own repository: with version.txt, and without torch/version.py."""
-    root = sources.fetch(releases.resolve(release))
+    root = sources.fetch(versions.resolve(release))
     found = root.rglob("*.py") if paths is None else (root / path for path in paths)
     files = {f.relative_to(root).as_posix(): f.read_bytes() for f in sorted(found) if f.is_file()}
     files.pop("torch/version.py", None)
-    return files | {"version.txt": f"{releases.minor(release)}.0a0\n".encode()}
+    return files | {"version.txt": f"{versions.minor(release)}.0a0\n".encode()}
 
 
 def build(folder: Path, branches: Mapping[str, Mapping[str, bytes]]) -> None:

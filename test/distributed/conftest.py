@@ -5,13 +5,14 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from torch_overlay import catalog, plan, shadow
 from torch_overlay.errors import OverlayError
-from torch_overlay.plan import State
+from torch_overlay.patchset import catalog
+from torch_overlay.planning import plan
+from torch_overlay.planning.plan import State
+from torch_overlay.targets.view import views
 
-# Test files in sub-folders import the helper modules that stand here.
-sys.path.insert(0, str(Path(__file__).parent))
 SUITE = Path(__file__).parent
+sys.path.insert(0, str(SUITE / "support"))
 
 
 @cache
@@ -20,7 +21,7 @@ def statuses():
     if spec is None or spec.origin is None:
         return ()
     try:
-        return plan.make(shadow.as_imported(Path(spec.origin).parents[1]), catalog.load()).statuses
+        return plan.make(views.as_imported(Path(spec.origin).parents[1]), catalog.load()).statuses
     except OverlayError:
         return ()  # a damaged catalog is for torch-overlay to report; the tests still stand
 

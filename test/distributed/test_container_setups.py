@@ -4,12 +4,10 @@ import collections
 import functools
 
 import pytest
-import torch.distributed as dist
 from container_kinds import KINDS, needs_traversal
 from torch import nn
-from training_setups import SETUPS, resume_on_fewer_ranks
+from training_setups import SETUPS, resume_on_fewer_ranks, shard_fsdp1_hybrid
 
-from torch_overlay.testing import releases
 from torch_overlay.testing.twins import WIDTH, assert_trains_alike, shard_fsdp1, twin_models
 
 pytestmark = needs_traversal
@@ -59,15 +57,8 @@ def test_fsdp2_resume_on_fewer_ranks(world, tmp_path):
 
 @pytest.mark.ranks(4)
 def test_fsdp1_hsdp(world):
-    shard_groups = [dist.new_group(ranks) for ranks in ([0, 1], [2, 3])]
-    replica_groups = [dist.new_group(ranks) for ranks in ([0, 2], [1, 3])]
     model, reference = twin_models(build, device=world.device)
-    model = shard_fsdp1(
-        model,
-        world.device,
-        sharding_strategy=releases.ShardingStrategy.HYBRID_SHARD,
-        process_group=(shard_groups[world.rank // 2], replica_groups[world.rank % 2]),
-    )
+    model = shard_fsdp1_hybrid(model, world)
     assert_trains_alike(model, reference, world, steps=2)
 
 

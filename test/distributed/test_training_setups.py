@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 import torch.distributed as dist
 from gather_extensions import Bottleneck
-from training_setups import SETUPS, resume_on_fewer_ranks
+from training_setups import SETUPS, resume_on_fewer_ranks, shard_fsdp1_hybrid
 
 from torch_overlay.testing import releases
 from torch_overlay.testing.twins import (
@@ -48,15 +48,8 @@ class TestFSDP1:
     @releases.needs_release((2, 0), "FSDP1 has no working hybrid sharding")
     @pytest.mark.ranks(4)
     def test_hsdp(self, world):
-        shard_groups = [dist.new_group(ranks) for ranks in ([0, 1], [2, 3])]
-        replica_groups = [dist.new_group(ranks) for ranks in ([0, 2], [1, 3])]
         model, reference = twin_models(Bottleneck, device=world.device)
-        model = shard_fsdp1(
-            model,
-            world.device,
-            sharding_strategy=releases.ShardingStrategy.HYBRID_SHARD,
-            process_group=(shard_groups[world.rank // 2], replica_groups[world.rank % 2]),
-        )
+        model = shard_fsdp1_hybrid(model, world)
         assert_trains_alike(model, reference, world, steps=2)
 
     @pytest.mark.ranks(2)

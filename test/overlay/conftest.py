@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from devtools import envs
-from torch_overlay import releases
+from devtools import envs, release_repo
 from torch_overlay.authoring import sources
+from torch_overlay.patchset import versions
+from torch_overlay.system.cache import cache_dir
 
-from . import installs
+from . import installs, repos
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +23,7 @@ def torch_python():
 @pytest.fixture(scope="session")
 def release_sources():
     """Call with a release such as "2.10" for the read-only folder that holds its `torch/`."""
-    return lambda name: sources.fetch(releases.resolve(name))
+    return lambda name: sources.fetch(versions.resolve(name))
 
 
 @pytest.fixture
@@ -74,3 +75,59 @@ def from_a_wheel(tmp_path_factory):
     subprocess.run([*pip, "install", "--no-deps", "--target", site, wheel], check=True)
     shutil.rmtree(source)
     return site
+
+
+@pytest.fixture
+def surroundings(tmp_path, monkeypatch):
+    """A git config and a cache of the test's own. Release sources stay shared."""
+    config = tmp_path / "gitconfig"
+    config.write_text(
+        "[user]\nname = Cloner\nemail = cloner@example.invalid\nuseConfigOnly = true\n"
+    )
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(config))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("GIT_EDITOR", "true")
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.delenv(f"GIT_{role}_NAME", raising=False)
+        monkeypatch.delenv(f"GIT_{role}_EMAIL", raising=False)
+    (cache_dir() / "sources").mkdir(parents=True, exist_ok=True)
+    cache = tmp_path / "my cäche"
+    cache.mkdir()
+    (cache / "sources").symlink_to(cache_dir() / "sources")
+    monkeypatch.setenv("TORCH_OVERLAY_CACHE", str(cache))
+
+
+@pytest.fixture(scope="session")
+def releases_template(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("template") / "pytorch"
+    paths = release_repo.catalog_paths()
+    extra = {repos.KNOBS: repos.STOCK.encode(), "README.md": b"PyTorch\n"}
+    branches = {f"release/{r}": release_repo.files_of(r, paths) | extra for r in repos.RELEASES}
+    release_repo.build(folder, branches)
+    return folder
+
+
+@pytest.fixture
+def repo(releases_template, surroundings, tmp_path):
+    """Four release branches, with the real files that the catalog reads. It is on 2.10."""
+    made = repos.Repo(shutil.copytree(releases_template, tmp_path / "my förk"))
+    made.git("update-index", "--refresh")
+    return made
+
+
+@pytest.fixture
+def own(tmp_path):
+    """The options that add the small fixes of `repos.write_fixes`."""
+    repos.write_fixes(tmp_path / "own fixes")
+    return ("--patches", tmp_path / "own fixes")
+
+
+@pytest.fixture
+def backport(own):
+    """Call with a repository to backport the small fixes."""
+
+    def call(repo, *args, onto=(repos.BRANCH,), expect=0):
+        fixes = ("--fix", "second", "--fix", "third")
+        return repo.overlay("backport", *own, *fixes, "--onto", *onto, *args, expect=expect)
+
+    return call

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devtools.release_repo import catalog_paths
-from torch_overlay.mailbox import format_patch
+from torch_overlay.patchset.mailbox import format_patch
 
 REPO = Path(__file__).parents[2]
 DDP = "torch/nn/parallel/distributed.py"

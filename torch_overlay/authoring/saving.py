@@ -1,19 +1,20 @@
 """Writes a work tree's commits back as patch files, and checks files against that."""
 
-import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from torch_overlay import diffs, plan, releases
-from torch_overlay.authoring.worktree import BASE_TAG, under, with_trailer
-from torch_overlay.catalog import Catalog
-from torch_overlay.diffs import DamagedDiff, Misfit
+from torch_overlay.authoring.editing import BASE_TAG, under, with_trailer
 from torch_overlay.errors import ConflictError, OverlayError
-from torch_overlay.fixes import TRAILER, Fix, Variant
-from torch_overlay.git import Git
-from torch_overlay.mailbox import format_patch
-from torch_overlay.trees import Changes, Tree
+from torch_overlay.patchset import diffs, versions
+from torch_overlay.patchset.catalog import Catalog
+from torch_overlay.patchset.diffs import DamagedDiff, Misfit
+from torch_overlay.patchset.fixes import TRAILER, Fix, Variant
+from torch_overlay.patchset.mailbox import format_patch
+from torch_overlay.planning import plan
+from torch_overlay.planning.trees import Changes, Tree
+from torch_overlay.system import atomic
+from torch_overlay.system.git import Git
 
 
 @dataclass(frozen=True)
@@ -71,16 +72,14 @@ def collect(folder: Path, catalog: Catalog) -> list[Saved]:
         saved[fix.name] = Saved(fix.name, fix.folder / f"{release}.patch", text)
         # Later commits are written against this one as it now is.
         variants = [variant for variant in fix.variants if variant.name != release] + [fresh]
-        variants.sort(key=lambda variant: releases.numbers(variant.name))
+        variants.sort(key=lambda variant: versions.numbers(variant.name))
         catalog = Catalog.of([*catalog.fixes, replace(fix, variants=tuple(variants))])
     return list(saved.values())
 
 
 def write(saved: Saved) -> None:
     if saved.content is not None:
-        partial = saved.path.with_suffix(".partial")
-        partial.write_bytes(saved.content)
-        os.replace(partial, saved.path)
+        atomic.write({saved.path: saved.content})
 
 
 def canonical(fix: Fix, variant: Variant, catalog: Catalog) -> bytes:

@@ -4,7 +4,6 @@ import html
 import io
 import os
 import re
-import shutil
 import struct
 import zipfile
 import zlib
@@ -12,9 +11,10 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from urllib.parse import urljoin
 
-from torch_overlay.cache import cache_dir
 from torch_overlay.errors import OverlayError
-from torch_overlay.locking import locked
+from torch_overlay.system import atomic
+from torch_overlay.system.cache import cache_dir
+from torch_overlay.system.locking import locked
 
 # Skipping more than this many bytes between two wanted files is worth a new request.
 _LARGEST_GAP = 2 << 20
@@ -29,12 +29,10 @@ def fetch(release: str) -> Path:
     root.parent.mkdir(parents=True, exist_ok=True)
     with locked(root.parent):
         if not root.is_dir():
-            partial = root.with_name(f"{release}.partial")
-            shutil.rmtree(partial, ignore_errors=True)
             others = sorted(root.parent.iterdir(), key=lambda p: -p.stat().st_mtime)[:3]
-            for name, content in _download(release):
-                _store(partial, name, content, others)
-            partial.rename(root)
+            with atomic.drafting(root) as draft:
+                for name, content in _download(release):
+                    _store(draft, name, content, others)
     return root
 
 

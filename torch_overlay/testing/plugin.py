@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from . import options
+from .session import plugin_options
 from .world import WORLD, World
 
 # Makes torch.cuda.is_available() leave the process safe to fork, as in a skipif at import.
@@ -21,7 +21,7 @@ HARNESS = "ranks-harness"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    options.add(parser)
+    plugin_options.add(parser)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -32,9 +32,9 @@ def pytest_load_initial_conftests(
         os.environ[FORK_SAFE_CHECK] = "1"
         early_config.stash[WE_SET_THE_CHECK] = True
         early_config.add_cleanup(lambda: _unset_the_check(early_config))
-    options.unmistake_device_for_path(early_config, args)
+    plugin_options.unmistake_device_for_path(early_config, args)
     yield
-    options.add_device_if_unclaimed(parser, args)
+    plugin_options.add_device_if_unclaimed(parser, args)
 
 
 def _unset_the_check(config: pytest.Config) -> None:
@@ -51,13 +51,13 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("ranks_device") or config.getoption("ranks_json"):
         _harness(config)
     reports = not hasattr(config, "workerinput")
-    if reports and options.under_torchrun():
-        from .launch import Launch
+    if reports and plugin_options.under_torchrun():
+        from .torchrun.launch import Launch
 
         config.pluginmanager.register(Launch(config, lambda: _harness(config)), "ranks-launch")
         reports = os.environ["RANK"] == "0"
     if reports and (config.getoption("ranks_json") or config.getoption("ranks_progress")):
-        from .records import Records
+        from .session.records import Records
 
         config.pluginmanager.register(Records(config, lambda: environment(config)), "ranks-records")
 
@@ -65,7 +65,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def _harness(config: pytest.Config) -> Any:
     harness = config.pluginmanager.get_plugin(HARNESS)
     if harness is None:
-        from .harness import Harness
+        from .session.harness import Harness
 
         harness = Harness(config)
         config.pluginmanager.register(harness, HARNESS)

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from devtools import fitting
-from torch_overlay import catalog
+from devtools.matrix import fitting
+from torch_overlay.patchset import catalog
 
 from ..installs import DDP, FIRST, overlay
 

@@ -8,7 +8,7 @@ from multiprocessing.connection import wait
 
 import pytest
 
-from torch_overlay.testing.leases import lease
+from torch_overlay.testing.devices.leases import lease
 
 from .project import ROOT
 

@@ -26,7 +26,7 @@ def test_a_run_without_marked_tests_is_left_alone(project):
         "import os, sys\n"
         "def test_plain():\n"
         "    assert 'torch' not in sys.modules\n"
-        "    assert 'torch_overlay.testing.harness' not in sys.modules\n"
+        "    assert 'torch_overlay.testing.session.harness' not in sys.modules\n"
         "    assert 'PYTORCH_NVML_BASED_CUDA_CHECK' not in os.environ\n",
     )
     project.write("test_deselected.py", MARKED)

@@ -1,0 +1,1 @@
+"""Benchmarks. Each measures ours beside its peer in one run."""

@@ -1,0 +1,28 @@
+"""The options that every benchmark takes."""
+
+import argparse
+import os
+
+from devtools import envs, script
+from torch_overlay.cli.options import positive
+
+
+def parser(
+    name: str, description: str | None, *, python: bool = True, rounds: int = 0
+) -> argparse.ArgumentParser:
+    made = script.parser(name, description)
+    made.add_argument("--json", action="store_true", help="print one JSON object")
+    if python:
+        add_python(made)
+    if rounds:
+        made.add_argument("--rounds", type=positive, default=rounds, help=f"default: {rounds}")
+    return made
+
+
+def add_python(made: argparse.ArgumentParser) -> None:
+    made.add_argument("--python", metavar="EXE", help="whose torch; default: scripts/env 2.10")
+
+
+def python(args: argparse.Namespace) -> str:
+    chosen = args.python or str(envs.ensure(envs.build_for("2.10")))
+    return os.path.abspath(chosen) if os.sep in chosen else chosen

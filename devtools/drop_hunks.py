@@ -1,0 +1,173 @@
+"""Drop each hunk of each patch file in turn, and check that a test then turns red.
+
+A patch file is tried on the first release with a CPU build that it serves. A hunk that changes
+only comments, docstrings, annotations, unused imports or dead code is inert, and is not run.
+Nor, without --all, is one whose added and removed lines were caught in another file of its fix.
+"""
+
+import argparse
+import ast
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from devtools import envs
+from devtools.matrix import fitting
+from torch_overlay.errors import OverlayError
+from torch_overlay.patchset import catalog as catalogs
+from torch_overlay.patchset.catalog import Catalog, Choice
+from torch_overlay.patchset.diffs import added_runs
+from torch_overlay.patchset.fixes import Fix, Variant
+from torch_overlay.planning import plan
+from torch_overlay.planning.plan import State
+from torch_overlay.planning.trees import ChangedTree, Changes
+from torch_overlay.targets import interpreter
+from torch_overlay.targets.install.installed import reading
+from torch_overlay.verify import running
+from torch_overlay.verify.running import Job, Settings
+from torch_overlay.verify.scheduling import proof_tests
+
+# Hunks that only delete code which the rest of their patch makes unreachable, by a line of each.
+_DEAD_CODE = {
+    # A static graph no longer passes through _DDPSink, so its branch there is never taken.
+    "ddp-static-graph-unused-output": b"-        if static_graph and not delay_ar_enqueued:\n",
+}
+
+
+@dataclass(frozen=True)
+class Drop:
+    name: str
+    fix: Fix
+    whole: Changes  # the fix and its prerequisites
+    without: Changes | None  # the same but for this hunk; None if behaviour stays the same
+    edit: tuple[str | bytes, ...]  # equal for the same hunk in another file of the fix
+
+
+def drops(base: ChangedTree, fix: Fix, variant: Variant) -> Iterator[Drop]:
+    whole = {**base.changes, **plan.patch(base, variant.diffs)}
+    for diff in variant.diffs:
+        path = diff.path
+        behaviour = _behaviour(whole[path])
+        for index, hunk in enumerate(diff.hunks):
+            rest = replace(diff, hunks=diff.hunks[:index] + diff.hunks[index + 1 :])
+            content = plan.patch(base, [rest])[path] if rest.hunks else base.read(path)
+            dead = _DEAD_CODE.get(fix.name) in hunk.lines and not added_runs([hunk])
+            yield Drop(
+                f"{fix.name}/{variant.name}.patch: {path} hunk {index + 1}",
+                fix,
+                whole,
+                None if dead or _behaviour(content) == behaviour else whole | {path: content},
+                (fix.name, *(line for line in hunk.lines if line[:1] != b" ")),
+            )
+
+
+def _behaviour(source: bytes | None) -> str:
+    if source is None:
+        return "no file"
+    try:
+        module = ast.parse(source)
+    except SyntaxError:
+        return "does not compile"
+    used = {node.id for node in ast.walk(module) if isinstance(node, ast.Name)}
+    for node in ast.walk(module):
+        if isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.FunctionDef):
+            node.returns = None
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            node.names = [a for a in node.names if (a.asname or a.name).split(".")[0] in used]
+    for node in ast.walk(module):
+        if isinstance(body := getattr(node, "body", None), list):
+            body[:] = [statement for statement in body if not _inert(statement)]
+    return ast.dump(module)
+
+
+def _inert(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return not statement.names
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+
+
+def _survivors(
+    runner: running.Runner, dropped: list[Drop], tests: Callable[[Fix], tuple[str, ...]]
+) -> list[Drop]:
+    """The drops that turn none of those tests red, of the ones that pass with the whole fix."""
+    jobs = {d.fix.name: Job(d.fix.name, d.whole, tests(d.fix)) for d in dropped if tests(d.fix)}
+    green = {
+        name: tuple(test for test, outcome in run.tests.items() if outcome.passed)
+        for name, run in zip(jobs, runner.run(list(jobs.values())), strict=True)
+    }
+    tried = [drop for drop in dropped if green.get(drop.fix.name)]
+    runs = runner.run(
+        [Job(d.name, d.without or {}, green[d.fix.name], stop_at_failure=True) for d in tried]
+    )
+    caught = {
+        drop.name
+        for drop, run in zip(tried, runs, strict=True)
+        if run.trouble or any(outcome.broke for outcome in run.tests.values())
+    }
+    return [drop for drop in dropped if drop.name not in caught]
+
+
+def _check(release: str, catalog: Catalog, fixes: list[Fix], known: set[object]) -> Counter[str]:
+    """Counts the hunks by outcome. `known` holds the edits that need no run, and gains more."""
+    torch = interpreter.find(str(envs.ensure(release)))
+    with (
+        reading(torch) as installed,
+        running.runner(torch, catalog, Settings()) as runner,
+    ):
+        bare = installed.bare(catalog)
+        dropped: list[Drop] = []
+        for fix in fixes:
+            *earlier, step = plan.make(bare, catalog, [fix]).steps
+            under = {**bare.changes, **plan.Plan((), tuple(earlier)).changes}
+            dropped += drops(ChangedTree(torch.tree, under), fix, step.variant)
+        to_run = [drop for drop in dropped if drop.without and drop.edit not in known]
+        # The proofs are few and catch most drops, so the guards run only for the rest.
+        left = _survivors(runner, _survivors(runner, to_run, proof_tests), lambda fix: fix.guards)
+    outcomes = {drop.name: "repeated" if drop.without else "inert" for drop in dropped}
+    outcomes |= {drop.name: "caught" for drop in to_run} | {drop.name: "UNTESTED" for drop in left}
+    known.update(drop.edit for drop in to_run if outcomes[drop.name] == "caught")
+    for name, outcome in outcomes.items():
+        print(f"{outcome:<9} on {release}: {name}", flush=True)
+    return Counter(outcomes.values())
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/drop-hunks", description=__doc__)
+    parser.add_argument("fixes", nargs="*", metavar="FIX")
+    parser.add_argument("--release", action="append", help="only the files that serve this one")
+    parser.add_argument("--all", action="store_true", help="run repeated hunks too")
+    args = parser.parse_args()
+    try:
+        catalog = catalogs.load()
+        chosen = catalog.select(Choice(tuple(args.fixes)))
+        tried: set[tuple[str, str]] = set()
+        known: set[object] = set()
+        totals: Counter[str] = Counter()
+        for release in map(envs.build_for, args.release or envs.CONDA_BUILDS):
+            files = {
+                (status.fix.name, status.variant.name): status.fix
+                for status in plan.make(fitting.stock(release), catalog).statuses
+                if status.fix in chosen and status.state is State.NEEDED and status.variant
+            }
+            if fixes := [fix for file, fix in files.items() if file not in tried]:
+                keep = envs.exists(release)
+                totals += _check(release, catalog, fixes, set() if args.all else known)
+                if not keep:
+                    envs.remove(release)
+            tried |= set(files)
+    except (OverlayError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    for fix in () if args.release else chosen:
+        for name in (v.name for v in fix.variants if (fix.name, v.name) not in tried):
+            print(f"not run   {fix.name}/{name}.patch: no release that it serves has a CPU build")
+    counts = (f"{totals[name]} {name}" for name in ("caught", "repeated", "inert", "UNTESTED"))
+    print(f"{len(tried)} patch files: {', '.join(counts).lower()}")
+    return 1 if totals["UNTESTED"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Checks the patch set on every release, and keeps the results."""

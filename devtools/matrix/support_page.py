@@ -1,0 +1,96 @@
+"""Renders docs/support.md from the sources' states and from what `verify` said."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from devtools.matrix import fitting
+from torch_overlay.patchset import versions
+from torch_overlay.patchset.catalog import Catalog
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.planning import plan
+from torch_overlay.planning.plan import State
+
+_INTRODUCTION = """\
+# Which fix is proven on which release
+
+`scripts/matrix` writes this page. It plans every fix on the sources of every release, point
+releases too, and runs `verify` on the builds in the last table. A GPU was used only where that
+table names one.
+
+| cell | meaning |
+|---|---|
+| proven | on that build its tests fail without it, pass with it, and no other test gets worse |
+| stand-in | proven with the [CPU stand-in](stand-in.md) on |
+| fits | it fits the sources and compiles, but was not run |
+| upstream | the release has the fix, or never had the fault |
+| n/a | not applicable: the release lacks the code that the fix is written for |
+
+For a fix of our own, n/a on an old release does not say that the release is free of the fault.
+"""
+
+
+def render(catalog: Catalog, results: Mapping[str, dict[str, Any]]) -> str:
+    minors: dict[str, list[str]] = {}
+    for release in versions.RELEASES:
+        minors.setdefault(versions.minor(release), []).append(release)
+    states = {
+        release: {s.fix.name: s.state for s in plan.make(fitting.stock(release), catalog).statuses}
+        for release in versions.RELEASES
+    }
+
+    def cell(fix: Fix, points: list[str]) -> str:
+        by_state: dict[State, list[str]] = {}
+        for release in points:
+            by_state.setdefault(states[release][fix.name], []).append(release)
+        words = {
+            _word(fix, state, [results[r] for r in group if r in results]): group
+            for state, group in by_state.items()
+        }
+        if len(words) == 1:
+            return next(iter(words))
+        return "; ".join(f"{', '.join(group)}: {word}" for word, group in words.items())
+
+    def grid(fixes: list[Fix]) -> str:
+        rows = [[minor, *(cell(fix, points) for fix in fixes)] for minor, points in minors.items()]
+        return _table(["torch", *(f"`{fix.name}`" for fix in fixes)], rows)
+
+    runs = [_run_row(release, result) for release, result in results.items()]
+    sections = {
+        "Upstream fixes": grid([fix for fix in catalog.fixes if fix.upstream]),
+        "Fixes that upstream lacks": grid([fix for fix in catalog.fixes if not fix.upstream]),
+        "What was run": _table(
+            ["build", "Python", "devices", "stand-in", "suite, stock", "suite, patched"], runs
+        ),
+    }
+    return _INTRODUCTION + "".join(f"\n## {title}\n\n{body}" for title, body in sections.items())
+
+
+def _word(fix: Fix, state: State, results: list[dict[str, Any]]) -> str:
+    for result in results:
+        verdict = next(entry["verdict"] for entry in result["fixes"] if entry["name"] == fix.name)
+        if verdict == "proven":
+            return "stand-in" if result["environment"]["standin"] else "proven"
+        if verdict != "not-needed" or state is State.NEEDED:
+            return verdict
+    return {State.NEEDED: "fits", State.NOT_APPLICABLE: "n/a"}.get(state, state.value)
+
+
+def _run_row(release: str, result: dict[str, Any]) -> list[str]:
+    seen, suite = result["environment"], result["suite"]
+    tallies = [
+        ", ".join(f"{count} {name}" for name, count in suite[when].items() if count)
+        if suite
+        else "no fix to try"
+        for when in ("before", "after")
+    ]
+    return [
+        result["torch"]["version"] or release,
+        versions.minor(seen["python"]),
+        f"{', '.join(seen['devices'])}, {seen['backend']}",
+        ", ".join(seen["standin"]) or "off",
+        *tallies,
+    ]
+
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *rows))

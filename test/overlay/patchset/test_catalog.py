@@ -1,0 +1,104 @@
+import json
+
+import pytest
+
+from torch_overlay.errors import OverlayError
+from torch_overlay.patchset import catalog
+from torch_overlay.patchset.fixes import selects
+
+from ..installs import overlay
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: b"\xef\xbb\xbf" + text,
+        lambda text: text.decode().encode("utf-16"),
+        lambda text: text.replace(b"\n \n", b"\n\n") + b"\n\n",
+        lambda text: text.removesuffix(b"\n"),
+    ],
+    ids=["crlf", "bom", "utf-16", "trimmed", "no-last-newline"],
+)
+def test_files_as_people_save_them(patches, resave):
+    clean = catalog.load([patches]).get("second")
+    for path in (patches / "second").iterdir():
+        path.write_bytes(resave(path.read_bytes()))
+    saved = catalog.load([patches]).get("second")
+    assert (saved.summary, saved.variants[0].diffs) == (clean.summary, clean.variants[0].diffs)
+
+
+@pytest.mark.parametrize(
+    "toml, cause",
+    [
+        ("summary = ", "fix.toml"),
+        ("", "lacks `summary`"),
+        ("summary = 1", "must be of type str"),
+        ("summary = ''\nrequire = []", "unknown key 'require'"),
+        ("summary = ''\nformat = 2", "newer torch-overlay"),
+        ("summary = ''\nrequires = ['absent']", "not a known fix"),
+        ("summary = ''\nrequires = ['first']", "require each other"),
+        ("summary = ''\n[[fixed]]\npath = 'torch/a.py'\ncontains = '('", "regular expression"),
+        ("summary = ''\n[[feature]]\npath = '../a.py'", "outside the torch package"),
+        ("summary = ''\n[[proof]]\ntests = ['a']", "lacks `symptom`"),
+    ],
+)
+def test_a_wrong_description_names_its_cause(patches, toml, cause):
+    (patches / "first/fix.toml").write_text(toml)
+    with pytest.raises(OverlayError, match=cause):
+        catalog.load([patches])
+
+
+def test_a_damaged_patch_changes_nothing(install, patches):
+    path = patches / "second/2.10.0.patch"
+    path.write_bytes(path.read_bytes()[:-60])
+    assert f"damaged patch {path}" in install.refuse("apply", "--patches", patches, code=2)
+
+
+@pytest.mark.parametrize("ending, cause", [(b"\r", "end in CR"), (b" \n", "spaces were added")])
+def test_a_patch_with_changed_line_ends_names_the_cause(patches, ending, cause):
+    path = patches / "first/2.10.0.patch"
+    path.write_bytes(path.read_bytes().replace(b"\n", ending))
+    with pytest.raises(OverlayError, match=cause):
+        catalog.load([patches])
+
+
+def test_accents_print_under_an_ascii_locale(patches):
+    (patches / "first/fix.toml").write_text('summary = "Zoë"', encoding="utf-8")
+    done = overlay("list", "--patches", patches, env={"PYTHONIOENCODING": "ascii"})
+    assert "Zo\\xeb" in done.stdout
+
+
+def test_an_oversized_patch_is_refused(patches):
+    (patches / "first/2.10.0.patch").write_bytes(b"x" * (catalog.LARGEST_FILE + 1))
+    with pytest.raises(OverlayError, match="over the limit"):
+        catalog.load([patches])
+
+
+def test_a_folder_without_fixes_is_refused(tmp_path):
+    with pytest.raises(OverlayError, match="holds no fix"):
+        catalog.load([tmp_path])
+
+
+def test_list_and_show_need_no_torch(patches):
+    (patches / "first/fix.toml").write_text('summary = "red \\u001b[31m"')
+    assert "red \\x1b[31m" in overlay("--patches", patches, "list").stdout
+    listed = json.loads(overlay("list", "--json").stdout)
+    assert listed["schema"] == 1
+    assert [fix["name"] for fix in listed["fixes"]] == catalog.load().names
+    shown = overlay("show", "fsdp2-dataclass").stdout
+    assert "pytorch#174692" in shown and "setStorage" in shown and "diff --git" in shown
+
+
+def test_every_shipped_fix_says_what_a_person_asks():
+    for fix in catalog.load().fixes:
+        assert fix.summary and fix.symptom and fix.proofs and fix.variants, fix.name
+        assert all("Test Plan" in variant.message for variant in fix.variants), fix.name
+
+
+def test_test_patterns():
+    assert selects(("a.py::test_x",), "a.py::test_x[1-b]")
+    assert selects(("a.py::test_x[*-b]",), "a.py::test_x[1-b]")
+    assert selects(("a.py",), "a.py::Class::test_x")
+    assert not selects(("a.py::test_x",), "a.py::test_x_more")
+    assert not selects(("a.py::test_x[ab]",), "a.py::test_xa")

@@ -1,0 +1,1 @@
+"""Commits the fixes onto topic branches of a fork's release branches."""

@@ -1,0 +1,72 @@
+"""`backport --verify`: proves each topic branch, and writes the body of its pull request."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch_overlay.backport import pull_requests
+from torch_overlay.backport.branches import BranchOutcome
+from torch_overlay.patchset import versions
+from torch_overlay.patchset.catalog import Choice
+from torch_overlay.system import console
+from torch_overlay.system.cache import cache_dir
+from torch_overlay.targets.checkout import history, layering
+from torch_overlay.targets.checkout.git_trees import CommitTree
+from torch_overlay.targets.checkout.repository import Repository
+from torch_overlay.targets.interpreter import Interpreter
+from torch_overlay.verify import reports
+from torch_overlay.verify.prove import prove
+from torch_overlay.verify.reports import escape
+from torch_overlay.verify.results import Report
+from torch_overlay.verify.running import Settings
+
+
+@dataclass(frozen=True)
+class Review:
+    report: Report | None
+    why_untested: str
+    body: Path | None  # None where the branch gets no commit
+
+    @property
+    def ok(self) -> bool:
+        return self.report is not None and self.report.ok
+
+
+def default_folder(repository: Repository) -> Path:
+    """Outside the checkout, whose `git status` must stay as it was."""
+    mark = hashlib.sha256(os.fsencode(repository.common)).hexdigest()[:8]
+    return cache_dir() / "pull-requests" / f"{repository.root.name}-{mark}"
+
+
+def review(
+    repository: Repository,
+    outcome: BranchOutcome,
+    installs: Sequence[Interpreter],
+    settings: Settings,
+    folder: Path,
+) -> Review:
+    assert outcome.commit
+    branch, catalog = outcome.branch, outcome.catalog
+    tree = CommitTree(repository.git, outcome.commit)
+    matching = [torch for torch in installs if layering.same_release(tree, torch.version)]
+    found, why = None, ""
+    if matching:
+        console.note(f"verifying {branch.name} on torch {matching[0].version}")
+        chosen = [status.fix for status in outcome.statuses.values()]
+        with layering.under_test(tree, matching[0], catalog, chosen) as subject:
+            found = prove(subject, Choice(tuple(outcome.statuses)), settings)
+    else:
+        why = (
+            f"mismatched release: the branch is torch {outcome.version}, the install "
+            f"{' and '.join(torch.version for torch in installs)}. "
+            f"Add a --python that has torch {versions.minor(outcome.version) or 'of its release'}."
+        )
+    added = history.commits_by_fix(repository.git, outcome.commit, "--not", branch.commit)
+    if not (fixes := [fix for fix in catalog.fixes if fix.name in added]):
+        return Review(found, why, None)
+    results = reports.markdown(found) if found else f"## Test results\n\nUntested: {escape(why)}\n"
+    body = folder / f"{branch.short.replace('/', '-')}.md"
+    body.write_text(pull_requests.body(branch.short, outcome.commit, fixes, results), "utf-8")
+    return Review(found, why, body)

@@ -1,0 +1,29 @@
+"""`apply`."""
+
+import argparse
+
+from torch_overlay.cli import change_output, documents, options
+from torch_overlay.errors import ConflictError
+
+
+def register(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "apply", "patch torch, all or nothing", apply)
+    options.add_fix_names(parser)
+    options.add_checkout(parser)
+    options.add_dry_run(parser)
+    parser.add_argument("--commit", action="store_true", help="in a checkout, one commit a patch")
+    options.add_no_hooks(parser)
+
+
+def apply(args: argparse.Namespace) -> int:
+    catalog, choice = options.load(args)
+    target = options.target(args, commit=args.commit, hooks=not args.no_hooks)
+    try:
+        changed = target.apply(catalog, choice, dry_run=args.dry_run)
+    except ConflictError:
+        if args.json:
+            entries = (status.as_json() for status in target.statuses(catalog, choice))
+            documents.show(target.version, target.path, entries)
+        raise
+    change_output.show(args, target, target.statuses(catalog, choice), changed, "apply")
+    return 0

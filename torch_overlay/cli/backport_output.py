@@ -1,0 +1,109 @@
+"""What a backport did, as a table of branch by fix or as JSON."""
+
+import shlex
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from torch_overlay.backport.branches import BranchOutcome, BranchResult
+from torch_overlay.backport.review import Review
+from torch_overlay.cli import documents
+from torch_overlay.planning.plan import State
+from torch_overlay.system import console
+from torch_overlay.targets.checkout.repository import Repository
+from torch_overlay.verify import reports
+
+
+def report(
+    repository: Repository,
+    outcomes: Sequence[BranchOutcome],
+    reviews: Mapping[str, Review],
+    *,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    if as_json:
+        branches = [_entry(outcome, reviews.get(outcome.branch.name)) for outcome in outcomes]
+        fixes = (fix | {"branch": entry["branch"]} for entry in branches for fix in entry["fixes"])
+        version = outcomes[0].version if len(outcomes) == 1 else None
+        documents.show(
+            version, repository.root / "torch", fixes, dry_run=dry_run, branches=branches
+        )
+    else:
+        if names := list(dict.fromkeys(name for o in outcomes for name in o.statuses)):
+            rows = ((name, *(_cell(o, name) for o in outcomes)) for name in names)
+            console.table([("fix", *(outcome.branch.name for outcome in outcomes)), *rows])
+            console.say("")
+        for outcome in outcomes:
+            console.say("\n  ".join(_summary(outcome, dry_run)))
+        for name, review in reviews.items():
+            _show(name, review)
+    sys.stdout.flush()  # in a log, what follows belongs below the table
+    for outcome in outcomes:
+        if outcome.error:
+            console.note(f"error: {outcome.branch.name}: {outcome.error}")
+    if any(outcome.result is BranchResult.CONFLICT and outcome.work_tree for outcome in outcomes):
+        command = f"torch-overlay backport --checkout {shlex.quote(str(repository.root))}"
+        console.note(f"Resolve the conflicts, then run:  {command} --continue")
+        console.note(f"Or give up on those branches:     {command} --abort")
+
+
+def _show(branch: str, review: Review) -> None:
+    if review.report:
+        console.say(f"\n{branch}:")
+        reports.show(review.report)
+    else:
+        console.say(f"\n{branch}: untested: {review.why_untested}")
+    if review.body:
+        console.say(f"pull-request body: {review.body}")
+
+
+def _entry(outcome: BranchOutcome, review: Review | None) -> dict[str, Any]:
+    verdicts: dict[str, dict[str, Any]] = {name: {} for name in outcome.statuses}
+    extras: dict[str, Any] = {}
+    if review:
+        extras = {"pull_request": str(review.body) if review.body else None}
+        verdicts = dict.fromkeys(verdicts, {"verdict": "untested", "reason": review.why_untested})
+    if review and review.report:
+        extras |= reports.json_extras(review.report)
+        verdicts |= {f.status.fix.name: reports.json_entry(f) for f in review.report.findings}
+    return {
+        "branch": outcome.branch.name,
+        "version": outcome.version,
+        "result": outcome.result.value,
+        "topic": outcome.topic,
+        "commit": outcome.commit,
+        "work_tree": str(outcome.work_tree) if outcome.work_tree else None,
+        "conflicts": outcome.conflicts,
+        "note": str(outcome.error or outcome.note),
+        "fixes": [
+            verdicts[name] | status.as_json() | {"changed": name in outcome.changed}
+            for name, status in outcome.statuses.items()
+        ],
+        **extras,
+    }
+
+
+def _cell(outcome: BranchOutcome, name: str) -> str:
+    status = outcome.statuses.get(name)
+    if status is None:
+        return "-"
+    if name not in outcome.changed:
+        return "already applied" if status.state is State.APPLIED else status.state.value
+    return status.state.value + (" (merged)" if status.detail else "")
+
+
+def _summary(outcome: BranchOutcome, dry_run: bool) -> list[str]:
+    count = f"{len(outcome.changed)} commit{'s' * (len(outcome.changed) != 1)}"
+    place = f" in {outcome.work_tree}" if outcome.work_tree else ""
+    headline = {
+        BranchResult.COMMITTED: f"{'would make ' * dry_run}{count} on {outcome.branch.topic}",
+        BranchResult.UNCHANGED: f"nothing to add{f' to {outcome.topic}' if outcome.topic else ''}",
+        BranchResult.CONFLICT: f"{'would stop' if dry_run else 'stopped'} at a conflict{place}",
+        BranchResult.ERROR: f"failed{f'; the work is kept{place}' if place else ''}",
+        BranchResult.ABORTED: "aborted",
+    }[outcome.result]
+    lines = [f"{outcome.branch.name}: {headline}"]
+    lines += [str((outcome.work_tree or Path()) / path) for path in outcome.conflicts]
+    return lines + ([outcome.note] if outcome.note else [])

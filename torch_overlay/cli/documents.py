@@ -1,0 +1,37 @@
+"""The object that `--json` prints."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.planning.plan import Plan, State
+
+SCHEMA = 1
+
+
+def show(
+    version: str | None, path: Path | None, fixes: Iterable[dict[str, Any]], **more: Any
+) -> None:
+    torch = {"version": version, "path": str(path)} if path else None
+    print(json.dumps({"schema": SCHEMA, "torch": torch, "fixes": list(fixes), **more}, indent=2))
+
+
+def description(fix: Fix, state: str | None) -> dict[str, Any]:
+    return {
+        "name": fix.name,
+        "state": state,
+        "summary": fix.summary,
+        "symptom": fix.symptom,
+        "requires": list(fix.requires),
+        "upstream": asdict(fix.upstream) if fix.upstream else None,
+    }
+
+
+def refuse_conflicts(planned: Plan, version: str, path: Path, *, as_json: bool) -> None:
+    """A program that asked for JSON gets the states, even though the command fails."""
+    if as_json and any(status.state is State.CONFLICT for status in planned.statuses):
+        show(version, path, (status.as_json() for status in planned.statuses))
+    planned.refuse_conflicts(version)

@@ -1,0 +1,47 @@
+"""`export`."""
+
+import argparse
+from pathlib import Path
+
+from torch_overlay.cli import documents, options
+from torch_overlay.system import console
+
+
+def register(commands: options.Commands) -> None:
+    parser = options.add_command(
+        commands, "export", "write the fixes that the target needs as patch files", export
+    )
+    options.add_fix_names(parser)
+    options.add_checkout(parser)
+    parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write")
+
+
+def export(args: argparse.Namespace) -> int:
+    from torch_overlay.targets import series
+
+    catalog, choice = options.load(args)
+    target = options.target(args)
+    planned = target.series(catalog, choice)
+    documents.refuse_conflicts(planned, target.version, target.path, as_json=args.json)
+    patches = series.render(planned)
+    series.write(patches, args.out)
+    if any(b"\r\n" in text for text in patches.values()):
+        console.note("these files end in CRLF: use `git am --keep-cr` or `patch --binary -p1`")
+    files: dict[str, list[str]] = {status.fix.name: [] for status in planned.statuses}
+    for step, name in zip(planned.steps, patches, strict=True):
+        files[step.fix.name].append(name)
+    listing = args.out / series.SERIES
+    if args.json:
+        entries = (
+            status.as_json() | {"patch": names[0] if names else None, "patches": names}
+            for status, names in zip(planned.statuses, files.values(), strict=True)
+        )
+        documents.show(target.version, target.path, entries, series=str(listing.absolute()))
+    else:
+        console.say(f"torch {target.version} in {target.path}")
+        rows = [
+            (s.fix.name, " ".join(files[s.fix.name]) or s.state.value) for s in planned.statuses
+        ]
+        console.table(rows)
+        console.say(f"Wrote {listing}{'' if patches else ', with no patch in it'}.")
+    return 0

@@ -1,0 +1,27 @@
+"""`list`."""
+
+import argparse
+
+from torch_overlay.cli import documents, options
+from torch_overlay.planning import plan
+from torch_overlay.system import console
+
+
+def register(commands: options.Commands) -> None:
+    options.add_command(commands, "list", "list the fixes", list_fixes)
+
+
+def list_fixes(args: argparse.Namespace) -> int:
+    catalog, choice = options.load(args)
+    chosen = catalog.select(choice)
+    if not args.json:
+        console.table(
+            [("fix", "origin", "what it does"), *((f.name, f.origin, f.summary) for f in chosen)]
+        )
+    elif torch := options.torch_if_any(args):
+        states = {s.fix.name: s.state.value for s in plan.make(torch.tree, catalog).statuses}
+        entries = (documents.description(fix, states[fix.name]) for fix in chosen)
+        documents.show(torch.version, torch.path, entries)
+    else:
+        documents.show(None, None, (documents.description(fix, None) for fix in chosen))
+    return 0

@@ -1,0 +1,175 @@
+"""Options that several commands share."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torch_overlay.errors import OverlayError
+from torch_overlay.patchset import catalog as catalogs
+from torch_overlay.patchset.catalog import Catalog, Choice
+from torch_overlay.targets import interpreter
+from torch_overlay.targets.install.install_target import Install
+from torch_overlay.targets.interpreter import Interpreter
+from torch_overlay.targets.target import Target
+
+if TYPE_CHECKING:
+    from torch_overlay.verify.running import Settings
+
+    Commands = argparse._SubParsersAction[argparse.ArgumentParser]
+else:
+    Commands = argparse._SubParsersAction
+
+Handler = Callable[[argparse.Namespace], int]
+
+
+class _Python(argparse.Action):
+    """The last one counts, but `backport --verify` takes one for each release."""
+
+    def __call__(self, parser: Any, args: Any, value: Any, option: str | None = None) -> None:
+        args.python = value
+        args.pythons = [*getattr(args, "pythons", []), value]
+
+
+def add_shared(parser: argparse.ArgumentParser, *, defaults: bool) -> None:
+    """These stand before or after the command, so only the top parser holds their defaults."""
+
+    def default(value: object) -> object:
+        return value if defaults else argparse.SUPPRESS
+
+    parser.add_argument(
+        "--python",
+        metavar="EXE",
+        action=_Python,
+        default=default(None),
+        help="use this interpreter's torch, not the current one's",
+    )
+    parser.add_argument(
+        "--patches",
+        dest="patches_before" if defaults else "patches",
+        metavar="DIR",
+        type=Path,
+        action="append",
+        default=[],
+        help="add your own folder of fixes; may be repeated",
+    )
+    parser.add_argument(
+        "--upstream-only",
+        action="store_true",
+        default=default(False),
+        help="leave out the fixes that PyTorch has not merged",
+    )
+    parser.add_argument(
+        "--json", action="store_true", default=default(False), help="print one JSON object"
+    )
+
+
+def add_command(
+    commands: Commands, name: str, summary: str, handler: Handler
+) -> argparse.ArgumentParser:
+    parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    add_shared(parser, defaults=False)
+    parser.set_defaults(handler=handler, fixes=[])
+    return parser
+
+
+def add_fix_names(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("fixes", nargs="*", metavar="FIX", help="by default, every fix")
+    parser.set_defaults(takes_names=True)
+
+
+def add_fix_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--fix",
+        dest="fixes",
+        action="append",
+        metavar="FIX",
+        help="this fix, not all; may be repeated",
+    )
+
+
+def add_checkout(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--checkout", metavar="DIR", type=Path, help="a git checkout of PyTorch to work on"
+    )
+
+
+def add_no_hooks(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--no-hooks", action="store_true", help="commit without git's hooks")
+
+
+def add_dry_run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="say what would be done")
+
+
+def add_proof_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", choices=("auto", "cpu", "cuda", "rocm"), default="auto")
+    parser.add_argument(
+        "--require-devices", action="store_true", help="fail where a test needs more GPUs"
+    )
+    depth = parser.add_mutually_exclusive_group()
+    depth.add_argument("--quick", action="store_true", help="only the fixes' own tests")
+    depth.add_argument("--each", action="store_true", help="the whole suite for each fix alone too")
+    parser.add_argument("--jobs", metavar="N", type=positive, help="test runs at a time")
+
+
+def proof_settings(args: argparse.Namespace) -> "Settings":
+    from torch_overlay.verify.running import Settings
+
+    return Settings(args.device, args.require_devices, args.quick, args.each, args.jobs)
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number above zero, got {text!r}")
+    return int(text)
+
+
+def patch_folders(args: argparse.Namespace) -> list[Path]:
+    return [folder.absolute() for folder in (*args.patches_before, *args.patches)]
+
+
+def catalog(args: argparse.Namespace) -> Catalog:
+    return catalogs.load([*args.patches_before, *args.patches])
+
+
+def choice(args: argparse.Namespace) -> Choice:
+    return Choice(tuple(args.fixes), args.upstream_only)
+
+
+def load(args: argparse.Namespace) -> tuple[Catalog, Choice]:
+    """The catalog, and a choice of fixes that it has."""
+    loaded, chosen = catalog(args), choice(args)
+    loaded.select(chosen)
+    return loaded, chosen
+
+
+def target(
+    args: argparse.Namespace,
+    *,
+    commit: bool = False,
+    hooks: bool = True,
+    reverse: bool = False,
+    runs_tests: bool = False,
+) -> Target:
+    """The one place that tells a checkout from an install."""
+    if not args.checkout:
+        if commit:
+            raise OverlayError("--commit needs a git checkout", "Name one with --checkout DIR.")
+        return Install(interpreter.find(args.python), reverse)
+    if args.python and not runs_tests:
+        raise OverlayError("--python and --checkout name two targets", "Leave one out.")
+    from torch_overlay.targets.checkout.checkout_target import Checkout
+    from torch_overlay.targets.checkout.repository import Repository
+
+    return Checkout(Repository.at(args.checkout), args.python, commit, hooks)
+
+
+def torch_if_any(args: argparse.Namespace) -> Interpreter | None:
+    """The catalog can be read without a torch, unless one was asked for."""
+    try:
+        return interpreter.find(args.python)
+    except OverlayError:
+        if args.python:
+            raise
+        return None

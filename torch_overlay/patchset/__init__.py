@@ -1,0 +1,1 @@
+"""The fixes as they are stored: the catalog, patch files and commit messages."""

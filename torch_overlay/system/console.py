@@ -1,0 +1,26 @@
+"""Text and tables on stdout, notes on stderr."""
+
+import re
+import sys
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    """Text from a user's files cannot move the cursor or recolour the terminal."""
+    unsafe = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+    return re.sub(unsafe, lambda found: ascii(found[0])[1:-1], text)
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def table(rows: Sequence[Sequence[str]]) -> None:
+    cells = [[" ".join(printable(cell).split()) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

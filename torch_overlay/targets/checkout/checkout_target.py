@@ -1,0 +1,75 @@
+"""A checkout's work tree as a target."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+from torch_overlay.patchset.catalog import Catalog, Choice
+from torch_overlay.planning.plan import Plan, Status
+from torch_overlay.planning.trees import version_of
+from torch_overlay.system.locking import locked
+from torch_overlay.targets import interpreter
+from torch_overlay.targets.checkout import history, in_place, layering
+from torch_overlay.targets.checkout.git_trees import AsCommitted, WorkTree, work_tree
+from torch_overlay.targets.checkout.repository import Repository
+from torch_overlay.targets.target import Subject
+
+_WAY_OUT = (
+    "`torch-overlay backport` merges into a branch that has drifted. "
+    "Or leave it out by naming the other fixes."
+)
+
+
+@dataclass(frozen=True)
+class Checkout:
+    repository: Repository
+    python: str | None = None  # whose torch lends its binaries to the tests
+    commit: bool = False
+    hooks: bool = True
+
+    @property
+    def _work(self) -> WorkTree:
+        return work_tree(self.repository)
+
+    @property
+    def version(self) -> str:
+        return version_of(self._work)
+
+    @property
+    def path(self) -> Path:
+        return self._work.path
+
+    def statuses(self, catalog: Catalog, choice: Choice) -> Sequence[Status]:
+        return history.plan_for(self._work, catalog, catalog.select(choice)).statuses
+
+    def apply(self, catalog: Catalog, choice: Choice, *, dry_run: bool) -> list[str]:
+        work, chosen = self._work, catalog.select(choice)
+        with locked(self.repository.common):
+            planned = history.plan_for(work.head if self.commit else work, catalog, chosen)
+            in_place.check(work, planned.changes)
+            planned.refuse_conflicts(self.version, _WAY_OUT)
+            if self.commit:
+                in_place.check_commit(work, planned)
+            if self.commit and planned.steps and not dry_run:
+                in_place.commit(work, planned, hooks=self.hooks)
+            elif not dry_run:
+                in_place.change(work, planned.changes)
+        return planned.names
+
+    def revert(self, catalog: Catalog, choice: Choice, *, dry_run: bool) -> list[str]:
+        work, chosen = self._work, catalog.select(choice)
+        with locked(self.repository.common):
+            changed, changes = in_place.reverting(work, catalog, chosen)
+            in_place.check(work, changes)
+            if not dry_run:
+                in_place.change(work, changes)
+        return changed
+
+    def series(self, catalog: Catalog, choice: Choice) -> Plan:
+        committed = AsCommitted(self._work.repository)
+        return history.plan_for(committed, catalog, catalog.select(choice))
+
+    def under_test(self, catalog: Catalog, choice: Choice) -> AbstractContextManager[Subject]:
+        torch = interpreter.find(self.python)
+        return layering.under_test(self._work, torch, catalog, catalog.select(choice))

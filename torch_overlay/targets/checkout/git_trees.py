@@ -1,0 +1,96 @@
+"""A commit and a work tree, as source trees for the planner."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from torch_overlay.errors import OverlayError
+from torch_overlay.planning.trees import FolderTree, Tree
+from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout.repository import Repository
+
+_LANDMARKS = ("torch/__init__.py", "torch/nn/parallel/distributed.py")
+
+
+@dataclass(frozen=True)
+class CommitTree:
+    git: Git
+    commit: str
+    _read: dict[str, bytes] = field(default_factory=dict)
+
+    @cached_property
+    def blobs(self) -> dict[str, str]:
+        """The id of each plain file. A partial clone knows these without fetching the files."""
+        rows = self.git.fields("ls-tree", "-rz", self.commit, "--", "torch", "version.txt")
+        entries = (row.partition("\t") for row in rows)
+        return {path: about.split()[2] for about, _, path in entries if about.startswith("100")}
+
+    def read(self, path: str) -> bytes | None:
+        if path not in self.blobs or _is_stale_version(self, path):
+            return None
+        if path not in self._read:
+            self._read[path] = self.git.run("cat-file", "blob", self.blobs[path])
+        return self._read[path]
+
+
+@dataclass(frozen=True)
+class WorkTree:
+    """The files on disk. Those that a sparse checkout leaves out are as in HEAD."""
+
+    repository: Repository
+
+    @property
+    def path(self) -> Path:
+        return self.repository.root / "torch"
+
+    @cached_property
+    def head(self) -> CommitTree:
+        commit = self.repository.commit_of("HEAD")
+        if not commit:
+            raise OverlayError(f"{self.repository.root} has no commit", "Commit the sources first.")
+        return CommitTree(self.repository.git, commit)
+
+    @cached_property
+    def left_out(self) -> set[str]:
+        rows = self.repository.git.fields("ls-files", "-tz", "--", "torch", "version.txt")
+        return {row[2:] for row in rows if row[0] == "S"}
+
+    def read(self, path: str) -> bytes | None:
+        if _is_stale_version(self, path):
+            return None
+        content = FolderTree(self.repository.root).read(path)
+        return self.head.read(path) if content is None and path in self.left_out else content
+
+
+@dataclass(frozen=True)
+class AsCommitted(WorkTree):
+    """A work tree with the line ends that a commit would have, as `git am` needs them."""
+
+    def read(self, path: str) -> bytes | None:
+        content = super().read(path)
+        if content and b"\r\n" in content and b"\r\n" not in (self.head.read(path) or b""):
+            return content.replace(b"\r\n", b"\n")
+        return content
+
+
+def work_tree(repository: Repository) -> WorkTree:
+    if repository.root == repository.private:
+        raise OverlayError(
+            f"{repository.root} has no work tree", "Only `backport` works in a bare repository."
+        )
+    tree = WorkTree(repository)
+    require_torch(tree, str(repository.root))
+    return tree
+
+
+def require_torch(tree: Tree, name: str) -> None:
+    if all(tree.read(path) is None for path in _LANDMARKS):
+        raise OverlayError(
+            f"{name} is not a torch tree: it has no torch/__init__.py",
+            "Nothing was changed. Name a checkout or branch of PyTorch.",
+        )
+
+
+def _is_stale_version(tree: Tree, path: str) -> bool:
+    """A build writes torch/version.py, and it stays when the user switches to another release."""
+    return path == "torch/version.py" and tree.read("version.txt") is not None

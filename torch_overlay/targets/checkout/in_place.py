@@ -1,0 +1,96 @@
+"""`apply` and `revert` in the user's own work tree."""
+
+import re
+from collections.abc import Collection, Sequence
+
+from torch_overlay.errors import ConflictError, OverlayError
+from torch_overlay.patchset import commit_messages
+from torch_overlay.patchset.catalog import Catalog
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.planning import plan
+from torch_overlay.planning.plan import Plan, State
+from torch_overlay.planning.trees import Changes, FolderTree
+from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout import history, writing
+from torch_overlay.targets.checkout.git_trees import AsCommitted, WorkTree
+
+
+def check(work: WorkTree, changes: Changes) -> None:
+    work.repository.require_idle()
+    if hidden := sorted(work.left_out & set(changes)):
+        raise OverlayError(
+            "this sparse checkout leaves out files that must change",
+            *hidden,
+            "Nothing was changed. Add their folders with `git sparse-checkout add`.",
+        )
+
+
+def change(work: WorkTree, changes: Changes) -> None:
+    root = work.repository.root
+    writing.write(root, writing.with_local_line_ends(root, changes))
+
+
+def check_commit(work: WorkTree, planned: Plan) -> None:
+    """A commit must hold the fix alone. What an `apply` without --commit wrote is no edit."""
+    git, changes = work.repository.git, planned.changes
+    if not changes:
+        return
+    work.repository.require_identity()
+    staged = git.fields("diff-index", "--cached", "-z", "--name-only", "HEAD", "--", *changes)
+    now = AsCommitted(work.repository)
+    edited = [
+        path
+        for path, content in changes.items()
+        if path in staged or now.read(path) not in (work.head.read(path), content)
+    ]
+    if edited:
+        raise ConflictError(
+            "these files have uncommitted changes, which would end up in a fix's commit",
+            *edited,
+            "Nothing was changed. Commit or stash them, or leave out --commit.",
+        )
+
+
+def commit(work: WorkTree, planned: Plan, *, hooks: bool) -> None:
+    """One commit a step. If one fails, the branch, the index and the files go back."""
+    root, start = work.repository.root, work.head.commit
+    git = Git(root, settings=writing.SETTINGS | ({} if hooks else writing.NO_HOOKS))
+    release = re.search(r"release/.+", git.answer("symbolic-ref", "-q", "HEAD") or "")
+    originals = {path: FolderTree(root).read(path) for path in planned.changes}
+    try:
+        for step in planned.steps:
+            writing.stage(git, step.after)
+            message = commit_messages.compose(
+                step.fix, step.variant, release[0] if release else None
+            )
+            writing.commit(git, step.fix.name, message, only=step.after)
+    except BaseException:
+        writing.write(root, originals)
+        git.run("update-ref", "-m", "torch-overlay: undo an unfinished apply", "HEAD", start)
+        git.attempt("reset", "-q", start, "--", *originals)
+        raise
+
+
+def reverting(work: WorkTree, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[list[str], Changes]:
+    """The chosen fixes that are on and those built on them, and the files without them."""
+    names = {fix.name for fix in chosen}
+    catalog = history.with_adaptations(work, catalog)
+    on = history.plan_for(work, catalog, catalog.fixes).statuses
+    applied = {status.fix.name for status in on if status.state is State.APPLIED}
+    going = _with_dependents(catalog, names & applied)
+    bare, found = plan.peel(work, Catalog(tuple(f for f in catalog.fixes if f.name in going)))
+    edited = {s.fix.name for s in on if s.edited}
+    if stuck := sorted((going & applied | names & edited) - set(found)):
+        raise ConflictError(
+            f"cannot revert {', '.join(stuck)}: the lines of the patch, or around it, have changed",
+            "Nothing was changed. Undo its commit with `git revert`, or name the other fixes.",
+        )
+    return list(found), bare.changes
+
+
+def _with_dependents(catalog: Catalog, names: Collection[str]) -> set[str]:
+    found = set(names)
+    for fix in catalog.fixes:
+        if found & set(fix.requires):
+            found.add(fix.name)
+    return found

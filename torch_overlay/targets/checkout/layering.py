@@ -1,0 +1,168 @@
+"""Lays a checkout's Python over an installed torch, and names what that cannot cover."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from torch_overlay.errors import OverlayError
+from torch_overlay.patchset import versions
+from torch_overlay.patchset.catalog import Catalog
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.planning.plan import State
+from torch_overlay.planning.trees import ChangedTree, Tree, version_of
+from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout import history
+from torch_overlay.targets.checkout.git_trees import CommitTree, WorkTree
+from torch_overlay.targets.install.installed import reading
+from torch_overlay.targets.interpreter import Interpreter
+from torch_overlay.targets.target import Layer, Subject
+
+# A build writes these, and they describe its own binaries.
+_GENERATED = re.compile(r"torch/(version\.py|_rocm_init\.py|testing/_internal/generated/.*)")
+_NATIVE = re.compile(r".*(\.(c|cc|cpp|cxx|cu|cuh|h|hpp|hip|m|mm|metal|cmake)|CMakeLists\.txt)")
+_BUILD_INPUT = re.compile(r"(aten|c10|caffe2|cmake|third_party|tools|torch|torchgen)/.*|setup\.py")
+_NO_EFFECT = re.compile(r"(test|docs|benchmarks|\.[^/]*)(/.*)?|.*\.(md|rst|pyi|pyi\.in|pyc)")
+_SHOWN = 10
+
+Source = CommitTree | WorkTree
+
+
+@contextmanager
+def under_test(
+    source: Source, torch: Interpreter, catalog: Catalog, chosen: Sequence[Fix]
+) -> Iterator[Subject]:
+    require_same_release(source, torch.version)
+    statuses = history.plan_for(source, catalog, chosen).statuses
+    adapted = history.with_adaptations(source, catalog)
+    with reading(torch) as installed:
+        stock = installed.bare(catalog)
+        layer = lay(source, stock)
+        if absent := ", ".join(s.fix.name for s in statuses if s.state is State.NEEDED):
+            layer.remarks.append(f"Not in the checkout, and added only for the test: {absent}.")
+        actual = ChangedTree(torch.tree, {**stock.changes, **layer.changes})
+        yield Subject(torch, adapted, actual, stock, statuses, layer)
+
+
+def same_release(source: Tree, installed: str) -> bool:
+    """A release branch says 2.10.0a0 all its life, so the patch level cannot be compared."""
+    wanted = versions.minor(version_of(source))
+    return bool(wanted) and wanted == versions.minor(installed)
+
+
+def require_same_release(source: Tree, installed: str) -> None:
+    version = version_of(source)
+    if not versions.minor(version):
+        raise OverlayError(
+            "cannot tell the checkout's release",
+            "It needs a version.txt or a torch/version.py, as PyTorch has.",
+        )
+    if not same_release(source, installed):
+        raise OverlayError(
+            f"mismatched release: the checkout is torch {version}, the install {installed}",
+            f"Name an interpreter that has torch {versions.minor(version)} with --python.",
+        )
+
+
+def lay(source: Source, stock: ChangedTree) -> Layer:
+    head = source.head if isinstance(source, WorkTree) else source
+    files = _files(source)
+    changes: dict[str, bytes | None] = {}
+    for path in filter(_is_module, files):
+        content = _difference(source, stock, path)
+        if content is not None:
+            changes[path] = content
+    base = _commit_of_build(head.git, stock)
+    if base:
+        touched = _changed_since(source, base)
+        suspects = [path for path in touched if not _is_module(path) and path != "version.txt"]
+    else:
+        touched = _changed_lately(source)
+        order = {path: number for number, path in enumerate(touched)}
+        suspects = [
+            path
+            for path in sorted(files, key=lambda path: order.get(path, len(order)))
+            if (_NATIVE.fullmatch(path) or _BUILD_INPUT.fullmatch(path))
+            and not _is_module(path)
+            and not _is_shipped_alike(source, stock, path)
+        ]
+    # Any other module that only the install has may come from its build, and stays.
+    gone = (path for path in touched if _is_module(path) and source.read(path) is None)
+    changes |= {path: None for path in gone if stock.read(path) is not None}
+    uncovered = [p for p in suspects if not (_NO_EFFECT.fullmatch(p) or _GENERATED.fullmatch(p))]
+    return Layer(changes, uncovered, _remarks(len(changes), uncovered, base))
+
+
+def _remarks(count: int, uncovered: list[str], compared_with: str | None) -> list[str]:
+    lines = [f"{count} Python file(s) of the checkout are laid over the install."]
+    if uncovered:
+        more = len(uncovered) - _SHOWN
+        listed = ", ".join(uncovered[:_SHOWN]) + (f" and {more} more" if more > 0 else "")
+        lines.append(f"Not covered, as C++ and other files need a build: {listed}.")
+    if uncovered and not compared_with:
+        lines.append(
+            "The repository has neither the install's commit nor its release tag, "
+            "so these are all the files that may differ. `git fetch --tags` narrows them down."
+        )
+    return lines
+
+
+def _is_module(path: str) -> bool:
+    in_package = path.startswith("torch/") and not path.startswith(("torch/csrc/", "torch/lib/"))
+    return in_package and path.endswith(".py") and not _GENERATED.fullmatch(path)
+
+
+def _is_shipped_alike(source: Source, stock: Tree, path: str) -> bool:
+    return stock.read(path) is not None and _difference(source, stock, path) is None
+
+
+def _difference(source: Source, stock: Tree, path: str) -> bytes | None:
+    """The checkout's content, where it is not the install's."""
+    installed = stock.read(path)
+    if isinstance(source, CommitTree) and installed is not None:
+        # By id, which spares a partial clone from fetching every file.
+        blob = b"blob %d\0%s" % (len(installed), installed)
+        if source.blobs.get(path) == hashlib.sha1(blob, usedforsecurity=False).hexdigest():
+            return None
+    content = source.read(path)
+    if content is None:
+        return None
+    content = content.replace(b"\r\n", b"\n")
+    return (
+        None if installed is not None and content == installed.replace(b"\r\n", b"\n") else content
+    )
+
+
+def _files(source: Source) -> list[str]:
+    if isinstance(source, CommitTree):
+        return source.git.fields("ls-tree", "-rz", "--name-only", source.commit)
+    return list(dict.fromkeys(source.head.git.fields("ls-files", "-z") + _untracked(source)))
+
+
+def _untracked(source: WorkTree) -> list[str]:
+    return source.head.git.fields("ls-files", "-z", "--others", "--exclude-standard")
+
+
+def _commit_of_build(git: Git, stock: Tree) -> str | None:
+    about = (stock.read("torch/version.py") or b"").decode(errors="replace")
+    names = re.findall(r"""^git_version\b.*['"]([0-9a-f]{7,40})['"]""", about, re.M)
+    names.append("refs/tags/v" + ".".join(map(str, versions.numbers(version_of(stock)))))
+    offline = Git(git.folder, {"GIT_NO_LAZY_FETCH": "1"})
+    found = (offline.answer("rev-parse", "-q", "--verify", f"{name}^{{commit}}") for name in names)
+    return next(filter(None, found), None)
+
+
+def _changed_since(source: Source, base: str) -> list[str]:
+    diff = ("diff", "-z", "--name-only", "--no-renames", base)
+    if isinstance(source, CommitTree):
+        return source.git.fields(*diff, source.commit, "--")
+    git = Git(source.repository.root, {"GIT_OPTIONAL_LOCKS": "0"})
+    return git.fields(*diff, "--") + _untracked(source)
+
+
+def _changed_lately(source: Source) -> list[str]:
+    """Newest first. With no base to compare with, the branch's last commits stand in for one."""
+    head = source.head if isinstance(source, WorkTree) else source
+    log = ("log", "-z", "-50", "--first-parent", "--min-parents=1", "--no-show-signature")
+    committed = head.git.fields(*log, "--format=", "--name-only", "--no-renames", head.commit, "--")
+    return list(dict.fromkeys(_changed_since(source, head.commit) + committed))

@@ -1,0 +1,53 @@
+"""Puts changes into a work tree, and commits them as the user would."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from torch_overlay.errors import OverlayError
+from torch_overlay.planning.trees import Changes, FolderTree
+from torch_overlay.system import atomic
+from torch_overlay.system.git import Git
+
+# Our commands must not start a repack in the background, nor stumble over line ends.
+SETTINGS = {"gc.auto": "0", "maintenance.auto": "false", "core.safecrlf": "false"}
+NO_HOOKS = {"core.hooksPath": os.devnull}
+
+
+def with_local_line_ends(root: Path, changes: Changes) -> dict[str, bytes | None]:
+    """CRLF where the file on disk has it; a new file follows the package."""
+    disk = FolderTree(root)
+
+    def converted(path: str, content: bytes | None) -> bytes | None:
+        model = disk.read(path) or disk.read("torch/__init__.py") or b""
+        if content and 0 < model.count(b"\r\n") == model.count(b"\n"):
+            return content.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+        return content
+
+    return {path: converted(path, content) for path, content in changes.items()}
+
+
+def write(root: Path, changes: Changes) -> None:
+    atomic.write({root / path: content for path, content in changes.items()})
+    for path in (path for path, content in changes.items() if content is None):
+        with suppress(OSError):  # not empty
+            os.removedirs((root / path).parent)
+
+
+def stage(git: Git, changes: Changes) -> None:
+    write(git.folder, with_local_line_ends(git.folder, changes))
+    git.run("update-index", "--add", "--remove", "--", *changes)
+
+
+def commit(git: Git, name: str, message: str, only: Iterable[str] = ()) -> None:
+    """With the user's identity, hooks and signing. `only` leaves other staged files staged."""
+    done = git.attempt(
+        "commit", "-q", "--cleanup=whitespace", "-F", "-", "--", *only, stdin=message.encode()
+    )
+    if done.returncode:
+        raise OverlayError(
+            f"git refused the commit of {name}: a commit hook or signing failed",
+            *(done.stdout + done.stderr).decode(errors="replace").splitlines()[-20:],
+            "Nothing is lost. Mend that and run the command again, or skip hooks with --no-hooks.",
+        )

@@ -1,0 +1,1 @@
+"""An installed torch, changed in place under a journal."""

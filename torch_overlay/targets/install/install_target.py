@@ -1,0 +1,87 @@
+"""An installed torch as a target."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from torch_overlay.errors import ConflictError
+from torch_overlay.patchset.catalog import Catalog, Choice
+from torch_overlay.planning import plan
+from torch_overlay.planning.plan import Plan, State, Status
+from torch_overlay.system import console
+from torch_overlay.targets.install.installed import Installed, reading, writing
+from torch_overlay.targets.install.rewrite import Rewrite
+from torch_overlay.targets.interpreter import Interpreter
+from torch_overlay.targets.target import Subject
+
+
+@dataclass(frozen=True)
+class Install:
+    torch: Interpreter
+    reverse: bool = False  # revert without a journal, by reversing the patches
+
+    @property
+    def version(self) -> str:
+        return self.torch.version
+
+    @property
+    def path(self) -> Path:
+        return self.torch.path
+
+    def statuses(self, catalog: Catalog, choice: Choice) -> Sequence[Status]:
+        chosen = catalog.select(choice)
+        with reading(self.torch) as installed:
+            return installed.plan(catalog, chosen)[0].statuses
+
+    def apply(self, catalog: Catalog, choice: Choice, *, dry_run: bool) -> list[str]:
+        chosen = catalog.select(choice)
+        with writing(self.torch) as installed:
+            planned, rewrite = installed.applying(catalog, chosen)
+            _carry_out(installed, rewrite, dry_run)
+        return planned.names
+
+    def revert(self, catalog: Catalog, choice: Choice, *, dry_run: bool) -> list[str]:
+        with writing(self.torch) as installed:
+            # The journal knows its fixes, even where the folder that they came from is gone.
+            on = {fix.name for fix in installed.journal.fixes}
+            gone = (replace(f, requires=()) for f in installed.journal.fixes)
+            names = {fix.name for fix in Catalog.of([*gone, *catalog.fixes]).select(choice)}
+            if self.reverse:
+                changed, rewrite = installed.reversing(catalog, names)
+            else:
+                changed, rewrite = installed.reverting(names)
+            if not changed and not installed.reinstalled:
+                _refuse_unjournaled(installed, catalog, names - on)
+            _carry_out(installed, rewrite, dry_run)
+        return changed
+
+    def series(self, catalog: Catalog, choice: Choice) -> Plan:
+        with reading(self.torch):
+            return plan.make(self.torch.tree, catalog, catalog.select(choice))
+
+    @contextmanager
+    def under_test(self, catalog: Catalog, choice: Choice) -> Iterator[Subject]:
+        with reading(self.torch) as installed:
+            bare = installed.bare(catalog)
+            stock = installed.originals if installed.touched else bare
+            statuses = installed.plan(catalog, catalog.select(choice))[0].statuses
+            yield Subject(self.torch, catalog, bare, stock, statuses)
+
+
+def _refuse_unjournaled(installed: Installed, catalog: Catalog, names: set[str]) -> None:
+    statuses = installed.plan(catalog, catalog.fixes)[0].statuses
+    if stuck := [s.fix.name for s in statuses if s.state is State.APPLIED and s.fix.name in names]:
+        raise ConflictError(
+            f"no journal holds the originals for {', '.join(stuck)}",
+            "Nothing was changed. A patched wheel has none: `revert --reverse` undoes its patches.",
+        )
+
+
+def _carry_out(installed: Installed, rewrite: Rewrite | None, dry_run: bool) -> None:
+    if installed.reinstalled:
+        console.note("torch was reinstalled or upgraded since `apply`: its old journal is void")
+    if rewrite and dry_run:
+        rewrite.check()
+    elif rewrite:
+        rewrite.commit()

@@ -1,0 +1,209 @@
+"""An installed torch with its journal: what is on it, and what apply and revert would do."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from torch_overlay.errors import ConflictError
+from torch_overlay.patchset.catalog import Catalog
+from torch_overlay.patchset.diffs import Misfit
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.planning import plan
+from torch_overlay.planning.plan import Plan, State
+from torch_overlay.planning.trees import ChangedTree, Changes, changes_between
+from torch_overlay.system import console
+from torch_overlay.system.locking import locked
+from torch_overlay.targets import wheel_record
+from torch_overlay.targets.install import journal, transaction
+from torch_overlay.targets.install.journal import Journal
+from torch_overlay.targets.install.rewrite import Rewrite, require_writable
+from torch_overlay.targets.install.transaction import digest
+from torch_overlay.targets.interpreter import Interpreter
+
+
+@dataclass(frozen=True)
+class Installed:
+    target: Interpreter
+    journal: Journal
+    reinstalled: bool  # the journal on disk was for an earlier torch; only its litter is kept
+
+    @cached_property
+    def originals(self) -> ChangedTree:
+        """The tree before any `apply`."""
+        files = self.journal.files.items()
+        contents = {p: e.original.content if e.original else None for p, e in files}
+        return ChangedTree(self.target.tree, {p: c for p, c in contents.items() if _in_torch(p)})
+
+    @cached_property
+    def touched(self) -> set[str]:
+        """The files that are no longer as we left them."""
+        read, files = self.target.tree.read, self.journal.files
+        return {
+            path for path in self.originals.changes if digest(read(path)) != files[path].written
+        }
+
+    def plan(self, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[Plan, Changes]:
+        """The states as they are, and what would change on disk with the chosen fixes on."""
+        if self.touched:
+            planned = plan.make(self.target.tree, catalog, chosen)
+            return planned, planned.changes
+        whole = self._from_originals(catalog, chosen)
+        stored = {fix.name: fix.variants[0].diffs for fix in self.journal.fixes}
+        kept = {s.fix.name for s in whole.steps if stored.get(s.fix.name) == s.variant.diffs}
+        shown = {fix.name for fix in catalog.with_prerequisites(chosen)}
+        statuses = []
+        for status in whole.statuses:
+            name = status.fix.name
+            if name in kept:
+                status = replace(status, state=State.APPLIED)
+            elif name in stored and status.state is State.NEEDED:
+                status = replace(status, detail="another revision is applied")
+            if name in shown or status.state is State.CONFLICT:
+                statuses.append(status)
+        steps = tuple(step for step in whole.steps if step.fix.name not in kept)
+        return Plan(tuple(statuses), steps), plan.view(self.target.tree, self.originals, whole)
+
+    def bare(self, catalog: Catalog) -> ChangedTree:
+        """The tree with none of our patches, however they got there."""
+        start = ChangedTree(self.target.tree, {}) if self.touched else self.originals
+        peeled, _ = plan.peel(start, catalog)
+        return ChangedTree(self.target.tree, {**start.changes, **peeled.changes})
+
+    def applying(self, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[Plan, Rewrite | None]:
+        planned, changes = self.plan(catalog, chosen)
+        planned.refuse_conflicts(self.target.version)
+        if not planned.steps and not changes and not self.reinstalled:
+            return planned, None
+        whole = self._from_originals(catalog, chosen)
+        whole.refuse_conflicts(self.target.version)
+        self._refuse_edited(set(changes))
+        fixes = tuple(replace(step.fix, variants=(step.variant,)) for step in whole.steps)
+        return planned, self._rewrite(fixes, whole.changes)
+
+    def reverting(self, names: set[str]) -> tuple[list[str], Rewrite | None]:
+        """Take off the named fixes and those that require them; plan the rest again."""
+        gone: list[str] = []
+        changes: dict[str, bytes | None] = {}
+        for fix in self.journal.fixes:
+            if fix.name in names or set(fix.requires) & set(gone):
+                gone.append(fix.name)
+                continue
+            try:
+                changes |= plan.patch(ChangedTree(self.originals, changes), fix.variants[0].diffs)
+            except Misfit as misfit:
+                raise ConflictError(
+                    f"cannot revert {', '.join(gone)} and keep {fix.name}",
+                    str(misfit),
+                    f"Nothing was changed. Revert {fix.name} with it.",
+                ) from None
+        if not gone and not self.reinstalled:
+            return [], None
+        kept = tuple(fix for fix in self.journal.fixes if fix.name not in gone)
+        return gone, self._rewrite(kept, changes)
+
+    def reversing(self, catalog: Catalog, names: set[str]) -> tuple[list[str], Rewrite | None]:
+        """Take off patches that no journal covers, by reversing them."""
+        if self.journal.fixes:
+            raise ConflictError("this torch has a journal", "Run `torch-overlay revert` first.")
+        for fix in catalog.fixes:
+            names = names | {fix.name} if set(fix.requires) & names else names
+        subset = Catalog(tuple(fix for fix in catalog.fixes if fix.name in names))
+        peeled, found = plan.peel(self.originals, subset)
+        rewrite = replace(self._rewrite((), peeled.changes), journaled=False)
+        return list(found), rewrite if found else None
+
+    def _from_originals(self, catalog: Catalog, chosen: Sequence[Fix]) -> Plan:
+        """Plan the chosen fixes together with those that are on, which keep their revision."""
+        on = [fix.name for fix in self.journal.fixes]
+        known = {*catalog.names, *on}
+        stored = [
+            replace(fix, requires=tuple(name for name in fix.requires if name in known))
+            for fix in self.journal.fixes
+        ]
+
+        def renewing(fixes: Sequence[Fix]) -> Plan:
+            merged = Catalog.of([*catalog.fixes, *stored, *fixes])
+            names = {*on, *(fix.name for fix in chosen)}
+            return plan.make(self.originals, merged, [f for f in merged.fixes if f.name in names])
+
+        whole = renewing(catalog.with_prerequisites(chosen))
+        if on and any(status.state is State.CONFLICT for status in whole.statuses):
+            # A new revision of a prerequisite may need new revisions of what is built on it.
+            return renewing(catalog.fixes)
+        return whole
+
+    def _rewrite(self, fixes: tuple[Fix, ...], patched: Changes) -> Rewrite:
+        changes = changes_between(
+            self.originals, ChangedTree(self.originals, patched), set(patched)
+        )
+        wanted = {**self.originals.changes, **changes}
+        moving = {p for p, e in self.journal.files.items() if digest(wanted.get(p)) != e.written}
+        self._refuse_edited(moving)
+        left_alone = frozenset(self._edited())
+        return Rewrite(self.target.root, self.journal, fixes, changes, left_alone)
+
+    def _edited(self) -> set[str]:
+        return {p for p in self.touched if self.target.tree.read(p) != self.originals.read(p)}
+
+    def _refuse_edited(self, paths: set[str]) -> None:
+        if edited := sorted(self._edited() & paths):
+            raise ConflictError(
+                "refusing to overwrite what was edited since `apply`",
+                *(str(self.target.root / path) for path in edited),
+                "Nothing was changed. Undo the edit or reinstall torch: see docs/conflicts.md.",
+            )
+
+
+@contextmanager
+def reading(target: Interpreter) -> Iterator[Installed]:
+    while True:
+        with locked(target.root, shared=True):
+            if not transaction.is_interrupted(target.root):
+                yield _open(target)
+                return
+        with writing(target):
+            pass
+
+
+@contextmanager
+def writing(target: Interpreter) -> Iterator[Installed]:
+    with locked(target.root):
+        if transaction.is_interrupted(target.root):
+            require_writable(target.root, [journal.PATH], "settle an interrupted command in")
+            done = transaction.recover(target.root, _build(target))
+            console.note(f"recovered: {done} an interrupted apply or revert in {target.path}")
+        yield _open(target)
+
+
+def _in_torch(path: str) -> bool:
+    return path.startswith("torch/")
+
+
+def _build(target: Interpreter) -> str:
+    names = sorted(path.name for path in target.root.glob("torch-*-info"))
+    return str(digest(repr((names, target.tree.read("torch/version.py"))).encode()))
+
+
+def _open(target: Interpreter) -> Installed:
+    build = _build(target)
+    stored = journal.load(target.root)
+    if stored is None:
+        return Installed(target, Journal(build), reinstalled=False)
+    read = target.tree.read
+    replaced = {p: e.original for p, e in stored.files.items() if e.original and _in_torch(p)}
+    all_back = replaced and all(read(path) == file.content for path, file in replaced.items())
+    if stored.build == build and not all_back:
+        return Installed(target, stored, reinstalled=False)
+    # An installer leaves the files that a patch added, unless its own package lists them too.
+    listing = wheel_record.find(target.root) or ""
+    ours = listing in stored.files and digest(read(listing)) == stored.files[listing].written
+    listed = b"" if ours or not listing else read(listing) or b""
+    litter = {
+        path: entry
+        for path, entry in stored.files.items()
+        if not entry.original
+        and digest(read(path)) == entry.written
+        and f"{path},".encode() not in listed
+    }
+    return Installed(target, Journal(build, (), litter, stored.folders), reinstalled=True)

@@ -1,0 +1,221 @@
+"""Replaces several files as one step, whatever kills the process or fills the disk.
+
+1. The list of operations is written as `prepared.json`.
+2. Each new file is written beside its place. A failure up to here is undone.
+3. The list is renamed to `committed.json`. From here on the work is finished, never undone.
+4. Each file is renamed into place, which needs no free space and leaves hard links alone.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from torch_overlay.errors import ConflictError, OverlayError
+from torch_overlay.planning.trees import FolderTree
+from torch_overlay.system import atomic
+
+STATE_FOLDER = ".torch-overlay"
+FORMAT = 1
+_PREPARED = f"{STATE_FOLDER}/prepared.json"
+_COMMITTED = f"{STATE_FOLDER}/committed.json"
+
+
+@dataclass(frozen=True)
+class File:
+    content: bytes
+    mode: int = 0o644
+    mtime_ns: int | None = None
+    link: str | None = None  # where it points, if the installer made it a symbolic link
+
+
+@dataclass(frozen=True)
+class _Operation:
+    path: str
+    old: str | None  # digests; None stands for no file
+    new: str | None
+
+
+def digest(content: bytes | None) -> str | None:
+    return None if content is None else hashlib.sha256(content).hexdigest()
+
+
+def snapshot(path: Path) -> File | None:
+    try:
+        status = path.stat()
+        link = os.readlink(path) if path.is_symlink() else None
+        return File(path.read_bytes(), status.st_mode & 0o7777, status.st_mtime_ns, link)
+    except FileNotFoundError:
+        return None
+
+
+def is_inside(path: str) -> bool:
+    return not PurePosixPath(path).is_absolute() and ".." not in PurePosixPath(path).parts
+
+
+def commit(
+    root: Path, build: str, files: Mapping[str, File | None], prune: frozenset[str] = frozenset()
+) -> None:
+    """Write (or for None, delete) the files, in order. Then drop the empty folders in `prune`."""
+    tree = FolderTree(root)
+    operations = [
+        _Operation(path, digest(tree.read(path)), digest(file.content if file else None))
+        for path, file in files.items()
+    ]
+    made = sorted(missing_folders(root, [path for path, file in files.items() if file]))
+    record = {
+        "format": FORMAT,
+        "build": build,
+        "operations": [asdict(operation) for operation in operations],
+        "made": made,
+        "prune": sorted(prune),
+    }
+    try:
+        (root / STATE_FOLDER).mkdir(exist_ok=True)
+        _write(root / _PREPARED, File(json.dumps(record).encode()))
+        for folder in made:
+            (root / folder).mkdir(exist_ok=True)
+            os.chmod(root / folder, (root / "torch").stat().st_mode & 0o7777)
+        for path, file in files.items():
+            if file:
+                _write(atomic.draft_of(root / path), file, owner_of=root / path)
+        _sync_folders(root, operations)
+        atomic.publish(root / _PREPARED, root / _COMMITTED)
+    except OSError as error:
+        with suppress(OSError):
+            _undo(root, _PREPARED, operations, made)
+        raise OverlayError(
+            f"cannot write to {root}: {error.strerror}",
+            "Nothing was changed. Mend that and run the command again, "
+            "or use `torch-overlay run`, which writes nothing to torch.",
+        ) from None
+    try:
+        _finish(root, operations, sorted(prune))
+    except OSError as error:
+        raise OverlayError(
+            f"stopped half-way in {root}: {error.strerror}",
+            "Nothing is lost. Mend that, and the next torch-overlay command finishes the work.",
+        ) from None
+
+
+def is_interrupted(root: Path) -> bool:
+    folder = root / STATE_FOLDER
+    if not folder.is_dir():
+        return False
+    return (root / _PREPARED).exists() or (root / _COMMITTED).exists() or not any(folder.iterdir())
+
+
+def recover(root: Path, build: str) -> str:
+    """Settle an interrupted commit. Returns "finished" or "undid"."""
+    if not (root / _COMMITTED).exists():
+        try:
+            record = _load(root / _PREPARED)
+        except (FileNotFoundError, ValueError):  # cut off: nothing was staged yet
+            record = {"operations": [], "made": []}
+        _undo(root, _PREPARED, record["operations"], record["made"])
+        return "undid"
+    try:
+        record = _load(root / _COMMITTED)
+    except ValueError:
+        raise OverlayError(
+            f"damaged journal {root / _COMMITTED}",
+            f"Nothing was changed. Reinstall torch, then delete {root / STATE_FOLDER}.",
+        ) from None
+    operations: list[_Operation] = record["operations"]
+    tree = FolderTree(root)
+    left = [op for op in operations if digest(tree.read(op.path)) != op.new]
+    lost = [op for op in left if op.new and digest(tree.read(op.path + atomic.SUFFIX)) != op.new]
+    if record["build"] != build or any(digest(tree.read(op.path)) == op.old for op in lost):
+        # torch was reinstalled since, so what was staged is not meant for it.
+        _undo(root, _COMMITTED, operations, record["made"])
+        return "undid"
+    for op in left:
+        edited = digest(tree.read(op.path)) != op.old and not op.path.endswith(".pyc")
+        if edited and op not in lost:
+            raise ConflictError(
+                f"cannot finish an interrupted command: {root / op.path} was edited since",
+                "Nothing was changed. Undo that edit, or reinstall torch and delete "
+                f"{root / STATE_FOLDER}.",
+            )
+    _finish(root, operations, record["prune"])
+    return "finished"
+
+
+def missing_folders(root: Path, paths: list[str]) -> set[str]:
+    parents = {str(parent) for path in paths for parent in PurePosixPath(path).parents}
+    return {parent for parent in parents - {STATE_FOLDER} if not (root / parent).is_dir()}
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+        if record["format"] != FORMAT:
+            raise OverlayError(f"{path} is from a newer torch-overlay", "Upgrade torch-overlay.")
+        record["operations"] = [_Operation(**entry) for entry in record["operations"]]
+        paths = [*(op.path for op in record["operations"]), *record["made"], *record["prune"]]
+        if not all(map(is_inside, paths)) or not isinstance(record["build"], str):
+            raise ValueError(path)
+    except (KeyError, TypeError) as error:
+        raise ValueError(path) from error
+    return record
+
+
+def _write(path: Path, file: File, owner_of: Path | None = None) -> None:
+    path.unlink(missing_ok=True)
+    if file.link and FolderTree(path.parent).read(file.link) == file.content:
+        path.symlink_to(file.link)
+        return
+    with path.open("xb") as stream:
+        stream.write(file.content)
+        stream.flush()
+        if owner_of:
+            with suppress(OSError):  # a new file, or not ours to give away
+                status = owner_of.stat()
+                os.fchown(stream.fileno(), status.st_uid, status.st_gid)
+        os.fchmod(stream.fileno(), file.mode)
+        if file.mtime_ns is not None:
+            os.utime(stream.fileno(), ns=(file.mtime_ns, file.mtime_ns))
+        os.fsync(stream.fileno())
+
+
+def _sync_folders(root: Path, operations: list[_Operation]) -> None:
+    for folder in {root / STATE_FOLDER, *((root / op.path).parent for op in operations)}:
+        with suppress(OSError):  # not every file system syncs folders
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+def _finish(root: Path, operations: list[_Operation], prune: list[str]) -> None:
+    _sync_folders(root, [])
+    for operation in operations:
+        if operation.new is None:
+            (root / operation.path).unlink(missing_ok=True)
+        elif (draft := atomic.draft_of(root / operation.path)).exists():
+            atomic.publish(draft, root / operation.path)
+    _sync_folders(root, operations)
+    _close(root, _COMMITTED, prune)
+
+
+def _undo(root: Path, marker: str, operations: list[_Operation], made: list[str]) -> None:
+    for operation in operations:
+        atomic.draft_of(root / operation.path).unlink(missing_ok=True)
+    _close(root, marker, made)
+
+
+def _close(root: Path, marker: str, folders: list[str]) -> None:
+    for folder in sorted(folders, reverse=True):
+        _remove_if_empty(root / folder)
+    (root / marker).unlink(missing_ok=True)
+    _remove_if_empty(root / STATE_FOLDER)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    if folder.is_dir() and not any(folder.iterdir()):
+        folder.rmdir()

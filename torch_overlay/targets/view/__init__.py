@@ -1,0 +1,1 @@
+"""A folder that makes one command see a patched torch."""

@@ -1,0 +1,70 @@
+"""Patched views: a folder that, on PYTHONPATH, makes a process see changes to its torch."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from torch_overlay.errors import OverlayError
+from torch_overlay.planning.trees import ChangedTree, Changes, FolderTree, Tree
+from torch_overlay.system import atomic
+from torch_overlay.system.cache import cache_dir
+from torch_overlay.targets.view import startup
+from torch_overlay.targets.view.startup import MANIFEST
+
+
+def create(root: Path, changes: Changes, parent: Path) -> Path:
+    """A view under `parent`, named by its content, so that equal views are shared."""
+    if others := [path for path in changes if not path.endswith(".py")]:
+        raise OverlayError(
+            f"cannot lay {others[0]} over torch: a view holds Python modules only",
+            "Use `torch-overlay apply` for this fix.",
+        )
+    files = {f"files/{path}": text for path, text in sorted(changes.items()) if text is not None}
+    files[MANIFEST] = os.fsencode("\0".join([str(root), *sorted(changes)]))
+    files["sitecustomize.py"] = Path(startup.__file__).read_bytes()
+    view = parent / hashlib.sha256(repr(files).encode()).hexdigest()[:20]
+    if all(FolderTree(view).read(name) == content for name, content in files.items()):
+        return view
+    # Other nodes of the job may be writing and reading the same view.
+    atomic.write({view / name: content for name, content in files.items()}, mode=0o644)
+    return view
+
+
+def create_lasting(root: Path, changes: Changes) -> Path:
+    """A view that outlives this process: in the cache, or with no home to write to, in /tmp."""
+    parent = cache_dir() / "views"
+    if os.pathsep not in str(parent):
+        try:
+            return create(root, changes, parent)
+        except OSError:
+            pass
+    parent = Path(tempfile.mkdtemp(prefix="torch-overlay-"))
+    try:
+        return create(root, changes, parent)
+    except BaseException:
+        shutil.rmtree(parent)
+        raise
+
+
+def environment(view: Path, base: Mapping[str, str]) -> dict[str, str]:
+    """`base` with this view in force, in place of any other."""
+    kept = [entry for entry in _python_path(base) if not (Path(entry) / MANIFEST).exists()]
+    return {**base, "PYTHONPATH": os.pathsep.join([str(view), *kept])}
+
+
+def as_imported(root: Path) -> Tree:
+    """The torch under `root` as this process imports it: through its view, if it has one."""
+    for entry in _python_path(os.environ):
+        if manifest := FolderTree(Path(entry)).read(MANIFEST):
+            meant_for, *paths = os.fsdecode(manifest).split("\0")
+            if Path(meant_for).resolve() == root.resolve():
+                copies = FolderTree(Path(entry) / "files")
+                return ChangedTree(FolderTree(root), {path: copies.read(path) for path in paths})
+    return FolderTree(root)
+
+
+def _python_path(variables: Mapping[str, str]) -> list[str]:
+    return variables["PYTHONPATH"].split(os.pathsep) if variables.get("PYTHONPATH") else []

@@ -1,0 +1,1 @@
+"""Forking a test's ranks, and taking them through its phases."""

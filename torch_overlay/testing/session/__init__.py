@@ -1,0 +1,1 @@
+"""What happens in the process that pytest runs in."""

@@ -1,0 +1,1 @@
+"""What lets old releases run FSDP on a CPU."""

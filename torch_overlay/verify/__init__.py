@@ -1,0 +1,1 @@
+"""Runs the suite without and with the fixes, and judges the results."""

@@ -1,0 +1,76 @@
+"""Turns a schedule's runs into a report. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.planning.plan import State
+from torch_overlay.verify import rules
+from torch_overlay.verify.results import Finding, Report, Verdict
+from torch_overlay.verify.running import EVERYTHING
+from torch_overlay.verify.scheduling import Runs, Schedule
+
+Spoiled = dict[str, str]  # what became of each test that went wrong
+
+
+def spoiled(schedule: Schedule, runs: Runs) -> Spoiled:
+    """What is wrong with all the fixes on: tests that got worse, and proofs that fail."""
+    start, end = runs[schedule.start], runs[schedule.end]
+    found = rules.got_worse(start, end, schedule.wide)
+    for fix in schedule.patched:
+        broken = {t: o for t, o in rules.proofs(fix, end).items() if o.broke}
+        found |= {test: f"{o.name}: {o.headline}" for test, o in broken.items()}
+    return found
+
+
+def blame(schedule: Schedule, runs: Runs, tests: Spoiled) -> dict[str, Spoiled]:
+    """Lay each spoiled test on the fixes that break it alone or, where none does, on them all."""
+    pairs = schedule.pairs
+    tried = [runs[view].tests for pair in pairs.values() for view in pair]
+    laid: dict[str, Spoiled] = {name: {} for name in pairs}
+    for test, how in tests.items():
+        culprits = [
+            name
+            for name, (before, after) in pairs.items()
+            if test in rules.got_worse(runs[before], runs[after], (test,))
+        ]
+        # A proof that passes on no view is its own fix's failure, and is reported as that.
+        if culprits or any(test in results and results[test].passed for results in tried):
+            for name in culprits or pairs:
+                laid[name][test] = how if culprits else f"with all the fixes on, {how}"
+    return laid
+
+
+def report(
+    schedule: Schedule, chosen: Sequence[Fix], runs: Runs, blamed: dict[str, Spoiled]
+) -> Report:
+    described = next((run.environment for run in runs.values() if run.environment), {})
+    end = runs[schedule.end]
+    return Report(
+        schedule.subject.torch.version,
+        tuple(_finding(schedule, fix, runs, blamed.get(fix.name, {})) for fix in chosen),
+        replace(runs[schedule.start], environment=described),
+        end,
+        schedule.wide == EVERYTHING,
+        tuple(t for t, o in end.tests.items() if o.broke and "--require-devices" in o.message),
+        schedule.subject.layer,
+    )
+
+
+def _finding(schedule: Schedule, fix: Fix, runs: Runs, blamed: Spoiled) -> Finding:
+    subject = schedule.subject
+    status = next((s for s in subject.statuses if s.fix.name == fix.name), schedule.found[fix.name])
+    needed = [s.fix for s in schedule.found.values() if s.state is State.NEEDED]
+    if fix.name in schedule.as_it_stands:
+        return rules.without_patch(status, runs[schedule.as_it_stands[fix.name]], needed)
+    if fix.name not in schedule.pairs:
+        return Finding(status, Verdict.NOT_NEEDED, "this torch lacks the feature")
+    if fix in schedule.stuck and subject.stock.changes == subject.actual.changes:
+        finding = rules.without_patch(status, runs[schedule.end], needed)
+        if finding.verdict is not Verdict.NOT_NEEDED:
+            return finding
+        reason = "its tests pass, but it is mixed with local changes and does not come off"
+        return replace(finding, verdict=Verdict.UNTESTED, reason=reason)
+    before, after = schedule.pairs[fix.name]
+    worse = rules.got_worse(runs[before], runs[after], schedule.jobs[after].patterns)
+    return rules.with_patch(status, runs[before], runs[after], worse | blamed)

@@ -1,0 +1,58 @@
+"""Lends pytest, this package and the suite to an interpreter, installing nothing into it."""
+
+import shutil
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from torch_overlay.errors import OverlayError
+from torch_overlay.patchset.catalog import PATCHES, SUITE, Catalog
+
+# Ours win over the target's, so that an old pytest or a plugin there cannot change a verdict.
+_TOOLS = ("pytest", "_pytest", "pluggy", "iniconfig", "expecttest", "torch_overlay")
+# The target's win over ours, since its torch may depend on their versions.
+_SPARES = ("py", "packaging", "pygments", "typing_extensions", "exceptiongroup", "tomli")
+_NOT_TESTS = shutil.ignore_patterns("__pycache__", ".*", "*.patch")
+
+
+@dataclass(frozen=True)
+class Loan:
+    tools: Path  # for the front of sys.path
+    spares: Path  # for its end
+    suite: Path  # a copy, with the tests of users' own fixes in folders named after them
+    own_tests: tuple[Path, ...]
+
+
+def lend(catalog: Catalog, folder: Path) -> Loan:
+    for kind, names in (("tools", _TOOLS), ("spares", _SPARES)):
+        (folder / kind).mkdir()
+        for name in names:
+            spec = find_spec(name)
+            if spec and spec.origin:
+                origin = Path(spec.origin).absolute()
+                source = origin.parent if spec.submodule_search_locations else origin
+                (folder / kind / source.name).symlink_to(source)
+            elif kind == "tools":
+                raise OverlayError(
+                    f"`verify` needs {name}, which is not installed beside torch-overlay",
+                    "Install torch-overlay with its dependencies.",
+                )
+    suite = folder / "suite"
+    _copy(SUITE, suite)
+    (suite / "pytest.ini").write_text("[pytest]\n")
+    own_tests = []
+    for fix in catalog.fixes:
+        if fix.folder and fix.folder.parent != PATCHES and any(fix.folder.rglob("*.py")):
+            own_tests.append(suite / fix.name)
+            _copy(fix.folder, suite / fix.name)
+            (suite / fix.name / "__init__.py").touch()  # two fixes may name a test file alike
+    return Loan(folder / "tools", folder / "spares", suite, tuple(own_tests))
+
+
+def _copy(source: Path, copy: Path) -> None:
+    """Without the modes, which on a read-only install would make the copy read-only too."""
+    shutil.copytree(
+        source, copy, ignore=_NOT_TESTS, copy_function=shutil.copyfile, dirs_exist_ok=True
+    )
+    for folder in (copy, *(path for path in copy.rglob("*") if path.is_dir())):
+        folder.chmod(0o755)

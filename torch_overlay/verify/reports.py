@@ -1,0 +1,143 @@
+"""A report as text, JSON, Markdown and JUnit XML."""
+
+import re
+from typing import Any
+from xml.etree import ElementTree
+
+from torch_overlay.system import console
+from torch_overlay.verify import rules
+from torch_overlay.verify.results import CaseResult, Finding, Report, Verdict, counts, tally
+
+_COLUMNS = ("fix", "state", "before", "after", "verdict")
+
+
+def facts(report: Report) -> dict[str, str]:
+    """What was tested, and on what."""
+    seen = report.before.environment
+    lines = {"torch": report.version}
+    if seen:
+        commit = "" if seen["git_version"] in ("", "Unknown") else f" ({seen['git_version']})"
+        lines = {
+            "torch": f"{report.version}{commit}, Python {seen['python']}",
+            "devices": f"{seen['device']} ({', '.join(seen['devices'])}) over {seen['backend']}",
+            "CPU stand-in": ", ".join(seen["standin"]) or "off",
+        }
+    if report.whole_suite:
+        lines["whole suite before"] = tally(report.before.tests)
+        lines["whole suite after"] = tally(report.after.tests)
+    elif any(finding.after for finding in report.findings):
+        lines["whole suite"] = "not run: only the fixes' own tests were"
+    if report.lacking_devices:
+        first = report.lacking_devices[0]
+        lines["too few devices"] = (
+            f"for {len(report.lacking_devices)} test(s), "
+            f"such as {first}: {report.after.tests[first].headline}"
+        )
+    return lines
+
+
+def show(report: Report) -> None:
+    for remark in report.layer.remarks if report.layer else ():
+        console.say(remark)
+    console.table([(f"{name}:", value) for name, value in facts(report).items()])
+    for finding in report.findings:
+        if finding.verdict in (Verdict.FAILED, Verdict.UNTESTED):
+            console.say(f"{finding.status.fix.name} {finding.verdict.value}: {finding.reason}")
+    console.say("")
+    console.table([_COLUMNS, *map(_row, report.findings)])
+
+
+def json_entry(finding: Finding) -> dict[str, Any]:
+    fix = finding.status.fix
+    return finding.status.as_json() | {
+        "verdict": finding.verdict.value,
+        "reason": finding.reason,
+        "before": counts(finding.before),
+        "after": counts(finding.after),
+        "symptoms": sum(rules.shows_symptom(fix, t, o) for t, o in finding.before.items()),
+    }
+
+
+def json_extras(report: Report) -> dict[str, Any]:
+    suite = {
+        "before": counts(report.before.tests),
+        "after": counts(report.after.tests),
+        "failing": {test: o.headline for test, o in report.after.tests.items() if o.broke},
+    }
+    extras: dict[str, Any] = {
+        "environment": report.before.environment,
+        "suite": suite if report.whole_suite else None,
+    }
+    if report.layer:
+        extras |= {"laid_over": sorted(report.layer.changes), "not_covered": report.layer.uncovered}
+    return extras
+
+
+def markdown(report: Report) -> str:
+    lines = ["## Test results", ""]
+    lines += [f"- **{name}:** {escape(value)}" for name, value in facts(report).items()]
+    rows = [_COLUMNS, ("---",) * len(_COLUMNS), *(map(escape, _row(f)) for f in report.findings)]
+    lines += ["", *(f"| {' | '.join(row)} |" for row in rows)]
+    for finding in (f for f in report.findings if f.verdict is not Verdict.NOT_NEEDED):
+        fix = finding.status.fix
+        lines += ["", f"### {escape(fix.name)}: {finding.verdict.value}", ""]
+        lines += [f"{escape(fix.summary)}.", ""]
+        lines += [f"- **symptom:** {escape(fix.symptom)}", f"- **origin:** {fix.origin}"]
+        for test, outcome in finding.before.items():
+            if rules.shows_symptom(fix, test, outcome):
+                lines.append(f"- **seen before:** {escape(f'{test}: {outcome.headline}')}")
+                break
+        lines += [f"- **reason:** {escape(finding.reason)}"] if finding.reason else []
+    if report.layer:
+        lines += ["", "## Tested without a build", ""]
+        lines += [f"- {escape(remark)}" for remark in report.layer.remarks]
+    return "\n".join(lines) + "\n"
+
+
+def escape(text: str) -> str:
+    """Text that stays text in Markdown, in a table cell too."""
+    plain = " ".join(console.printable(text).split())
+    plain = plain.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", plain)
+
+
+def junit(report: Report) -> bytes:
+    """One case for each verdict, and one for each test as it ran with the fixes on."""
+    states = {f.status.fix.name: f.status.state.value for f in report.findings}
+    kinds = {Verdict.FAILED: "failed", Verdict.UNTESTED: "error"}
+    judged = {
+        f"verdicts::{f.status.fix.name}": CaseResult(
+            kinds.get(f.verdict, "passed"), f"{f.verdict.value} {f.reason}".strip()
+        )
+        for f in report.findings
+    }
+    root = ElementTree.Element("testsuites", name="torch-overlay verify")
+    for name, tests in (("verdicts", judged), ("with the fixes", report.after.tests)):
+        totals = counts(tests)
+        suite = ElementTree.SubElement(root, "testsuite", name=name, tests=str(len(tests)))
+        suite.attrib |= {"failures": str(totals["failed"]), "skipped": str(totals["skipped"])}
+        properties = ElementTree.SubElement(suite, "properties")
+        for key, value in (facts(report) | states).items():
+            ElementTree.SubElement(properties, "property", name=key, value=console.printable(value))
+        for test, outcome in tests.items():
+            group, _, case_name = console.printable(test).partition("::")
+            case = ElementTree.SubElement(
+                suite, "testcase", classname=group, name=case_name or group
+            )
+            case.set("time", f"{outcome.seconds:.3f}")
+            tag = "system-out" if outcome.passed else "failure" if outcome.broke else "skipped"
+            if outcome.message or not outcome.passed:
+                attributes = (
+                    {} if outcome.passed else {"message": console.printable(outcome.headline)}
+                )
+                ElementTree.SubElement(case, tag, attributes).text = console.printable(
+                    outcome.message
+                )
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
+
+
+def _row(finding: Finding) -> tuple[str, ...]:
+    status = finding.status
+    results = (tally(finding.before), tally(finding.after))
+    return (status.fix.name, status.state.value, *results, finding.verdict.value)

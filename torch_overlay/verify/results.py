@@ -1,0 +1,78 @@
+"""What a run of the suite gave, and what `verify` concludes from several."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from torch_overlay.planning.plan import Status
+from torch_overlay.targets.target import Layer
+
+
+class Verdict(str, Enum):
+    PROVEN = "proven"
+    NOT_NEEDED = "not-needed"
+    FAILED = "failed"
+    UNTESTED = "untested"
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    name: str  # passed, failed, error, skipped, xfailed or xpassed
+    message: str = ""
+    seconds: float = 0
+
+    @property
+    def passed(self) -> bool:
+        return self.name in ("passed", "xpassed")
+
+    @property
+    def broke(self) -> bool:
+        return self.name in ("failed", "error")
+
+    @property
+    def headline(self) -> str:
+        return self.message.strip().partition("\n")[0][:200] or self.name
+
+
+@dataclass(frozen=True)
+class Run:
+    tests: dict[str, CaseResult] = field(default_factory=dict)
+    environment: dict[str, Any] = field(default_factory=dict)
+    trouble: str = ""  # why the suite did not run to its end
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Status
+    verdict: Verdict
+    reason: str = ""
+    before: dict[str, CaseResult] = field(default_factory=dict)  # of the fix's proof tests
+    after: dict[str, CaseResult] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Report:
+    version: str
+    findings: tuple[Finding, ...]
+    before: Run  # with no fix
+    after: Run  # with all the chosen fixes
+    whole_suite: bool
+    lacking_devices: tuple[str, ...] = ()  # tests that --require-devices turned into failures
+    layer: Layer | None = None
+
+    @property
+    def ok(self) -> bool:
+        good = (Verdict.PROVEN, Verdict.NOT_NEEDED)
+        return (
+            all(finding.verdict in good for finding in self.findings) and not self.lacking_devices
+        )
+
+
+def counts(tests: dict[str, CaseResult]) -> dict[str, int]:
+    failed = sum(outcome.broke for outcome in tests.values())
+    passed = sum(outcome.passed for outcome in tests.values())
+    return {"failed": failed, "passed": passed, "skipped": len(tests) - failed - passed}
+
+
+def tally(tests: dict[str, CaseResult]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts(tests).items() if count) or "-"
