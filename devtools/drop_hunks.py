@@ -1,27 +1,25 @@
-"""Drop each hunk of each patch file in turn, and check that a test then turns red.
+"""Drop each hunk of each patch in turn, and check that a test then turns red.
 
-A patch file is tried on the first release with a CPU build that it serves. A hunk that changes
+Each variant is tried on the first release with a CPU build that it serves. A hunk that changes
 only comments, docstrings, annotations, unused imports or dead code is inert, and is not run.
-Nor, without --all, is one whose added and removed lines were caught in another file of its fix.
+Nor, without --all, is one whose added and removed lines were caught in another variant.
 """
 
-import argparse
 import ast
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from devtools import envs
+from devtools import envs, script
 from devtools.matrix import fitting
-from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import catalog as catalogs
+from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.catalog import Catalog, Choice
-from torch_overlay.patchset.diffs import added_runs
-from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import plan
-from torch_overlay.planning.plan import State
-from torch_overlay.planning.trees import ChangedTree, Changes
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.planning import applying, plan
+from torch_overlay.planning.applying import Misfit
+from torch_overlay.planning.plan import State, Step
+from torch_overlay.planning.trees import Changes
 from torch_overlay.targets import interpreter
 from torch_overlay.targets.install.installed import reading
 from torch_overlay.verify import running
@@ -41,23 +39,27 @@ class Drop:
     fix: Fix
     whole: Changes  # the fix and its prerequisites
     without: Changes | None  # the same but for this hunk; None if behaviour stays the same
-    edit: tuple[str | bytes, ...]  # equal for the same hunk in another file of the fix
+    edit: tuple[str | bytes, ...]  # equal for the same hunk in another variant of the fix
 
 
-def drops(base: ChangedTree, fix: Fix, variant: Variant) -> Iterator[Drop]:
-    whole = {**base.changes, **plan.patch(base, variant.diffs)}
-    for diff in variant.diffs:
+def drops(fix: Fix, whole: Changes, step: Step) -> Iterator[Drop]:
+    """`whole` has the fix and its prerequisites; `step` is one of its patches."""
+    for diff in mailbox.compare(step.before, step.after):
         path = diff.path
         behaviour = _behaviour(whole[path])
         for index, hunk in enumerate(diff.hunks):
-            rest = replace(diff, hunks=diff.hunks[:index] + diff.hunks[index + 1 :])
-            content = plan.patch(base, [rest])[path] if rest.hunks else base.read(path)
-            dead = _DEAD_CODE.get(fix.name) in hunk.lines and not added_runs([hunk])
+            name = f"{fix.name}, patch {step.index + 1}: {path} hunk {index + 1}"
+            try:
+                content = applying.apply(replace(diff, hunks=(hunk,)).reversed, whole[path]).content
+            except Misfit:
+                print(f"rewritten {name}")  # by a later patch, whose own hunk is dropped
+                continue
+            dead = _DEAD_CODE.get(fix.name) in hunk.lines and not any(e.new for e in hunk.edits)
             yield Drop(
-                f"{fix.name}/{variant.name}.patch: {path} hunk {index + 1}",
+                name,
                 fix,
                 whole,
-                None if dead or _behaviour(content) == behaviour else whole | {path: content},
+                None if dead or _behaviour(content) == behaviour else {**whole, path: content},
                 (fix.name, *(line for line in hunk.lines if line[:1] != b" ")),
             )
 
@@ -120,9 +122,9 @@ def _check(release: str, catalog: Catalog, fixes: list[Fix], known: set[object])
         bare = installed.bare(catalog)
         dropped: list[Drop] = []
         for fix in fixes:
-            *earlier, step = plan.make(bare, catalog, [fix]).steps
-            under = {**bare.changes, **plan.Plan((), tuple(earlier)).changes}
-            dropped += drops(ChangedTree(torch.tree, under), fix, step.variant)
+            planned = plan.make(bare, catalog, [fix])
+            for step in (step for step in planned.steps if step.fix is fix):
+                dropped += drops(fix, {**bare.changes, **planned.changes}, step)
         to_run = [drop for drop in dropped if drop.without and drop.edit not in known]
         # The proofs are few and catch most drops, so the guards run only for the rest.
         left = _survivors(runner, _survivors(runner, to_run, proof_tests), lambda fix: fix.guards)
@@ -135,39 +137,36 @@ def _check(release: str, catalog: Catalog, fixes: list[Fix], known: set[object])
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/drop-hunks", description=__doc__)
+    parser = script.parser("drop-hunks", __doc__)
     parser.add_argument("fixes", nargs="*", metavar="FIX")
-    parser.add_argument("--release", action="append", help="only the files that serve this one")
+    parser.add_argument("--release", action="append", help="only the variants for this one")
     parser.add_argument("--all", action="store_true", help="run repeated hunks too")
     args = parser.parse_args()
-    try:
-        catalog = catalogs.load()
-        chosen = catalog.select(Choice(tuple(args.fixes)))
-        tried: set[tuple[str, str]] = set()
-        known: set[object] = set()
-        totals: Counter[str] = Counter()
-        for release in map(envs.build_for, args.release or envs.CONDA_BUILDS):
-            files = {
-                (status.fix.name, status.variant.name): status.fix
-                for status in plan.make(fitting.stock(release), catalog).statuses
-                if status.fix in chosen and status.state is State.NEEDED and status.variant
-            }
-            if fixes := [fix for file, fix in files.items() if file not in tried]:
-                keep = envs.exists(release)
-                totals += _check(release, catalog, fixes, set() if args.all else known)
-                if not keep:
-                    envs.remove(release)
-            tried |= set(files)
-    except (OverlayError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+    catalog = catalogs.load()
+    chosen = catalog.select(Choice(tuple(args.fixes)))
+    tried: set[tuple[str, ...]] = set()
+    known: set[object] = set()
+    totals: Counter[str] = Counter()
+    for release in map(envs.build_for, args.release or envs.CONDA_BUILDS):
+        variants = {
+            (status.fix.name, *(variant.name for variant in status.variants)): status.fix
+            for status in plan.make(fitting.stock(release), catalog).statuses
+            if status.fix in chosen and status.state is State.NEEDED
+        }
+        if fixes := [fix for names, fix in variants.items() if names not in tried]:
+            keep = envs.exists(release)
+            totals += _check(release, catalog, fixes, set() if args.all else known)
+            if not keep:
+                envs.remove(release)
+        tried |= set(variants)
     for fix in () if args.release else chosen:
-        for name in (v.name for v in fix.variants if (fix.name, v.name) not in tried):
-            print(f"not run   {fix.name}/{name}.patch: no release that it serves has a CPU build")
+        run = {name for names in tried if names[0] == fix.name for name in names}
+        for name in sorted({variant.name for patch in fix.series for variant in patch} - run):
+            print(f"not run   {fix.name} as on {name}: no release that it serves has a CPU build")
     counts = (f"{totals[name]} {name}" for name in ("caught", "repeated", "inert", "UNTESTED"))
-    print(f"{len(tried)} patch files: {', '.join(counts).lower()}")
+    print(f"{len(tried)} variants: {', '.join(counts).lower()}")
     return 1 if totals["UNTESTED"] else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    script.run(main)

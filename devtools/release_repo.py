@@ -14,7 +14,7 @@ def catalog_paths() -> set[str]:
     """Every file that the planner may read."""
     fixes = catalog.load().fixes
     probed = {probe.path for fix in fixes for probe in (*fix.feature, *fix.fixed)}
-    patched = {path for fix in fixes for variant in fix.variants for path in variant.paths}
+    patched = {path for fix in fixes for path in fix.paths}
     return {"torch/__init__.py", *probed, *patched}
 
 

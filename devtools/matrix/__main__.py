@@ -3,8 +3,6 @@
 With no step named, it does all three: `sources`, `verify` and `write`.
 """
 
-import argparse
-import hashlib
 import itertools
 import json
 import subprocess
@@ -13,14 +11,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from devtools import envs
-from devtools.matrix import fitting, support_page
+from devtools import envs, script
+from devtools.matrix import evidence, fitting, support_page
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import catalog as catalogs
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog, Choice
 from torch_overlay.planning import plan
-from torch_overlay.system.cache import cache_dir
 
 SUPPORT_PAGE = Path(__file__).parents[2] / "docs" / "support.md"
 _VERIFY_TIMEOUT = 3600
@@ -33,7 +30,7 @@ def check_sources(catalog: Catalog, names: Sequence[str]) -> bool:
     for release in versions.RELEASES:
         problems += [f"{release}: {p}" for p in fitting.problems_on(release, catalog, chosen)]
         for status in plan.make(fitting.stock(release), catalog).statuses:
-            via = f" by {status.variant.name}.patch" if status.variant else ""
+            via = f" as on {status.variants[0].name}" if status.variants else ""
             seen.get(status.fix.name, []).append(status.state.value + via)
     for name, states in seen.items():
         print(name)
@@ -46,52 +43,52 @@ def check_sources(catalog: Catalog, names: Sequence[str]) -> bool:
     return not problems
 
 
-def verify(catalog: Catalog, names: Sequence[str], fresh: bool, flags: Sequence[str]) -> bool:
+def verify(
+    catalog: Catalog, names: Sequence[str], flags: Sequence[str], *, fresh: bool, keep: bool
+) -> bool:
     """One release at a time. An environment made only for this is removed again."""
     good = True
     for release in [envs.build_for(name) for name in names] or envs.CONDA_BUILDS:
-        if not fresh and (earlier := result_for(release, catalog)) and earlier["exit"] == 0:
-            print(f"{release}: verified earlier with these patches")
+        earlier = None if fresh else evidence.kept().get(release)
+        if earlier and _is_good(earlier) and not evidence.is_stale(release, catalog, earlier):
+            print(f"{release}: verified earlier with these patches and tests")
             continue
-        keep = envs.exists(release)
-        command = [sys.executable, "-m", "torch_overlay", "verify", "--json", *flags]
-        fingerprint = _fingerprint(release, catalog)
-        try:
-            done = subprocess.run(
-                [*command, "--python", envs.ensure(release)],
-                stdout=subprocess.PIPE,
-                timeout=_VERIFY_TIMEOUT,
-            )
-        finally:
-            if not keep:
-                envs.remove(release)
-        if not done.stdout:
-            raise OverlayError(
-                f"verify gave no result on {release}", "Mend that, and run it again."
-            )
-        result = json.loads(done.stdout) | {"exit": done.returncode, "patches": fingerprint}
-        _result_file(release).parent.mkdir(parents=True, exist_ok=True)
-        _result_file(release).write_text(json.dumps(result, indent=1))
-        for fix in result["fixes"]:
+        verified = _verified(release, flags)
+        for fix in verified["fixes"]:
             print(f"{release}: {fix['name']} {fix['verdict']} {fix['reason']}".strip(), flush=True)
-        for test, headline in (result["suite"] or {}).get("failing", {}).items():
+        for test, headline in (verified["suite"] or {}).get("failing", {}).items():
             print(f"{release}: still fails with every fix: {test}: {headline}", flush=True)
-        good &= done.returncode == 0
+        found = evidence.record(release, catalog, verified)
+        if keep:
+            evidence.keep(release, found)
+        good &= _is_good(found)
     return good
 
 
-def result_for(release: str, catalog: Catalog) -> dict[str, Any] | None:
-    """What `verify` said of the release, unless the patches for it have changed since."""
+def _verified(release: str, flags: Sequence[str]) -> dict[str, Any]:
+    existed = envs.exists(release)
+    command = [sys.executable, "-m", "torch_overlay", "verify", "--json", *flags, "--python"]
     try:
-        result = json.loads(_result_file(release).read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None
-    return result if result["patches"] == _fingerprint(release, catalog) else None
+        done = subprocess.run(
+            [*command, envs.ensure(release)], stdout=subprocess.PIPE, timeout=_VERIFY_TIMEOUT
+        )
+    finally:
+        if not existed:
+            envs.remove(release)
+    verified = json.loads(done.stdout or b"{}")
+    if not verified.get("environment"):
+        raise OverlayError(f"verify gave no result on {release}", "Mend that, and run it again.")
+    return verified
+
+
+def _is_good(found: evidence.Evidence) -> bool:
+    verdicts = {entry["verdict"] for entry in found["fixes"].values()}
+    has_failures = found["suite"] and found["suite"]["after"]["failed"]
+    return verdicts <= {"proven", "not-needed"} and not has_failures
 
 
 def write(catalog: Catalog) -> None:
-    results = {r: result for r in versions.RELEASES if (result := result_for(r, catalog))}
-    SUPPORT_PAGE.write_text(support_page.render(catalog, results), encoding="utf-8")
+    SUPPORT_PAGE.write_text(support_page.render(catalog, evidence.kept()), encoding="utf-8")
     print(f"wrote {SUPPORT_PAGE}")
 
 
@@ -99,35 +96,23 @@ def _first(pair: tuple[str, str]) -> str:
     return pair[0]
 
 
-def _result_file(release: str) -> Path:
-    return cache_dir() / "matrix" / f"{release}.json"
-
-
-def _fingerprint(release: str, catalog: Catalog) -> str:
-    planned = plan.make(fitting.stock(release), catalog)
-    states = [(status.fix.name, status.state.value) for status in planned.statuses]
-    return hashlib.sha256(repr((states, [s.after for s in planned.steps])).encode()).hexdigest()
-
-
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/matrix", description=__doc__)
+    parser = script.parser("matrix", __doc__)
     parser.add_argument("step", nargs="?", choices=("sources", "verify", "write"))
     parser.add_argument("names", nargs="*", help="fixes for `sources`, releases for `verify`")
     parser.add_argument("--fresh", action="store_true", help="verify again; do not resume")
     parser.add_argument("--each", action="store_true", help="pass --each to verify")
+    parser.add_argument("--no-record", action="store_true", help="leave the kept results alone")
     args = parser.parse_intermixed_args()
-    try:
-        catalog = catalogs.load()
-        good = args.step not in (None, "sources") or check_sources(catalog, args.names)
-        if good and args.step in (None, "verify"):
-            good = verify(catalog, args.names, args.fresh, ["--each"] * args.each)
-        if good and args.step in (None, "write"):
-            write(catalog)
-    except (OverlayError, OSError, subprocess.TimeoutExpired) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+    catalog = catalogs.load()
+    good = args.step not in (None, "sources") or check_sources(catalog, args.names)
+    if good and args.step in (None, "verify"):
+        flags = ["--each"] * args.each
+        good = verify(catalog, args.names, flags, fresh=args.fresh, keep=not args.no_record)
+    if good and args.step in (None, "write"):
+        write(catalog)
     return 0 if good else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    script.run(main)

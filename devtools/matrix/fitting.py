@@ -8,14 +8,12 @@ from functools import cache
 
 from ruff import find_ruff_bin
 
-from torch_overlay.authoring import saving, sources
-from torch_overlay.errors import OverlayError
+from torch_overlay.authoring import ports, sources, storing
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.diffs import Misfit
 from torch_overlay.patchset.fixes import Fix
-from torch_overlay.planning import plan
-from torch_overlay.planning.plan import Plan, State, Step
+from torch_overlay.planning import plan, stacking
+from torch_overlay.planning.plan import Plan, State
 from torch_overlay.planning.trees import ChangedTree, FolderTree, Tree
 
 # The oldest Python that torch ran on, from each release on.
@@ -38,34 +36,31 @@ def problems_on(release: str, catalog: Catalog, chosen: Sequence[Fix]) -> Iterat
         merged = upstream and upstream.release and versions.numbers(upstream.release)
         if merged and versions.numbers(release) >= merged and status.state is not State.UPSTREAM:
             yield f"{fix.name} is {status.state.value}, though upstream has it"
-    for step in (step for step in together.steps if step.fix in chosen):
-        yield from _in_doubt(release, ChangedTree(tree, step.before), step)
+    for version in ("1.0", "99.0"):  # a vendor's version string says little
+        renamed = ChangedTree(tree, {"torch/version.py": f"__version__ = '{version}'".encode()})
+        if plan.make(renamed, catalog).changes != together.changes:
+            yield f"the patches give another result if the version string says {version}"
     yield from (f"all together {p}" for p in _once_applied(release, tree, catalog, together))
+    reworded = {p: _reworded(content) for p, content in together.changes.items() if content}
+    for status in plan.make(ChangedTree(tree, reworded), catalog).statuses:
+        if status.fix in chosen and status.state in (State.NEEDED, State.CONFLICT):
+            yield f"{status.fix.name}, merged upstream in another layout, is {status.state.value}"
 
 
 def problems_in_files(catalog: Catalog, chosen: Sequence[Fix]) -> Iterator[str]:
     for fix in chosen:
-        for variant in fix.variants:
-            name = f"patches/{fix.name}/{variant.name}.patch"
-            redo = f"run `edit {variant.name} {fix.name}`, then `save`"
-            try:
-                if saving.canonical(fix, variant, catalog) != variant.text:
-                    yield f"{name} is not what `save` writes: {redo}"
-            except (Misfit, OverlayError) as error:
-                yield f"{name} does not fit its own release: {error}: {redo}"
+        served = {r: port for r in versions.RELEASES if (port := ports.stored(fix, r, catalog))}
+        if not served:
+            yield f"{fix.name} fits no release"
+        elif storing.stored(fix, served).files != storing.present(fix):
+            redo = f"run `edit {list(served)[-1]} {fix.name}`, then `save`"
+            yield f"{fix.folder} is not what `save` writes: {redo}"
 
 
-def _in_doubt(release: str, tree: Tree, step: Step) -> Iterator[str]:
-    """A vendor's version string says little, so content alone must lead to the right file."""
-    variants = plan.preferred(step.fix, release)
-    meant = next(variant for variant in variants if plan.fitting(tree, [variant]))
-    for other in variants:
-        rival = other.lines_matched >= meant.lines_matched and plan.fitting(tree, [other])
-        if rival and plan.patch(tree, other.diffs) != plan.patch(tree, meant.diffs):
-            yield (
-                f"{step.fix.name}: {other.name}.patch fits as well as {meant.name}.patch, with "
-                "another result: make one file serve both releases"
-            )
+@cache
+def _reworded(content: bytes) -> bytes:
+    """The same code, with no comment and another layout."""
+    return ast.unparse(ast.parse(content)).encode()
 
 
 def _alone(release: str, catalog: Catalog, fix: Fix, together: Plan) -> Iterator[str]:
@@ -90,8 +85,8 @@ def _once_applied(release: str, tree: Tree, catalog: Catalog, planned: Plan) -> 
             # Most point releases are never run, so nothing else would catch a NameError there.
             for problem in sorted(_undefined(content) - _undefined(tree.read(path) or b"")):
                 yield f"{path}: {problem}"
-    bare, found = plan.peel(ChangedTree(tree, planned.changes), catalog)
-    if set(found) != {step.fix.name for step in planned.steps}:
+    bare, found = stacking.peel(ChangedTree(tree, planned.changes), catalog)
+    if set(found) != {step.key for step in planned.steps}:
         yield f"is then seen as {sorted(found)}"
     elif any(bare.read(path) != tree.read(path) for path in planned.changes):
         yield "does not come off byte for byte"

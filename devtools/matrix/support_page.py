@@ -1,9 +1,9 @@
 """Renders docs/support.md from the sources' states and from what `verify` said."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from devtools.matrix import fitting
+from devtools.matrix import evidence, fitting
+from devtools.matrix.evidence import Evidence
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix
@@ -13,14 +13,15 @@ from torch_overlay.planning.plan import State
 _INTRODUCTION = """\
 # Which fix is proven on which release
 
-`scripts/matrix` writes this page. It plans every fix on the sources of every release, point
-releases too, and runs `verify` on the builds in the last table. A GPU was used only where that
-table names one.
+`scripts/matrix write` makes this page from two things: the state of every fix on the sources of
+every release, point releases too, and the results of `verify` that are kept in
+`devtools/matrix/results/`. The last table lists those runs. A GPU was used only where it names one.
 
 | cell | meaning |
 |---|---|
 | proven | on that build its tests fail without it, pass with it, and no other test gets worse |
 | stand-in | proven with the [CPU stand-in](stand-in.md) on |
+| stale | it was run, but its patch or its tests have changed since |
 | fits | it fits the sources and compiles, but was not run |
 | upstream | the release has the fix, or never had the fault |
 | n/a | not applicable: the release lacks the code that the fix is written for |
@@ -29,7 +30,7 @@ For a fix of our own, n/a on an old release does not say that the release is fre
 """
 
 
-def render(catalog: Catalog, results: Mapping[str, dict[str, Any]]) -> str:
+def render(catalog: Catalog, results: Mapping[str, Evidence]) -> str:
     minors: dict[str, list[str]] = {}
     for release in versions.RELEASES:
         minors.setdefault(versions.minor(release), []).append(release)
@@ -43,7 +44,7 @@ def render(catalog: Catalog, results: Mapping[str, dict[str, Any]]) -> str:
         for release in points:
             by_state.setdefault(states[release][fix.name], []).append(release)
         words = {
-            _word(fix, state, [results[r] for r in group if r in results]): group
+            _word(catalog, fix, state, {r: results[r] for r in group if r in results}): group
             for state, group in by_state.items()
         }
         if len(words) == 1:
@@ -54,7 +55,7 @@ def render(catalog: Catalog, results: Mapping[str, dict[str, Any]]) -> str:
         rows = [[minor, *(cell(fix, points) for fix in fixes)] for minor, points in minors.items()]
         return _table(["torch", *(f"`{fix.name}`" for fix in fixes)], rows)
 
-    runs = [_run_row(release, result) for release, result in results.items()]
+    runs = [_run_row(catalog, release, result) for release, result in results.items()]
     sections = {
         "Upstream fixes": grid([fix for fix in catalog.fixes if fix.upstream]),
         "Fixes that upstream lacks": grid([fix for fix in catalog.fixes if not fix.upstream]),
@@ -65,29 +66,29 @@ def render(catalog: Catalog, results: Mapping[str, dict[str, Any]]) -> str:
     return _INTRODUCTION + "".join(f"\n## {title}\n\n{body}" for title, body in sections.items())
 
 
-def _word(fix: Fix, state: State, results: list[dict[str, Any]]) -> str:
-    for result in results:
-        verdict = next(entry["verdict"] for entry in result["fixes"] if entry["name"] == fix.name)
-        if verdict == "proven":
-            return "stand-in" if result["environment"]["standin"] else "proven"
-        if verdict != "not-needed" or state is State.NEEDED:
-            return verdict
+def _word(catalog: Catalog, fix: Fix, state: State, results: Mapping[str, Evidence]) -> str:
+    for release, result in results.items():
+        verdict = result["fixes"].get(fix.name, {}).get("verdict")
+        if verdict is None or (verdict == "not-needed" and state is not State.NEEDED):
+            continue
+        if evidence.is_stale(release, catalog, result, fix):
+            return "stale"
+        return "stand-in" if verdict == "proven" and result["standin"] else verdict
     return {State.NEEDED: "fits", State.NOT_APPLICABLE: "n/a"}.get(state, state.value)
 
 
-def _run_row(release: str, result: dict[str, Any]) -> list[str]:
-    seen, suite = result["environment"], result["suite"]
+def _run_row(catalog: Catalog, release: str, result: Evidence) -> list[str]:
     tallies = [
-        ", ".join(f"{count} {name}" for name, count in suite[when].items() if count)
-        if suite
+        ", ".join(f"{count} {name}" for name, count in result["suite"][when].items() if count)
+        if result["suite"]
         else "no fix to try"
         for when in ("before", "after")
     ]
     return [
-        result["torch"]["version"] or release,
-        versions.minor(seen["python"]),
-        f"{', '.join(seen['devices'])}, {seen['backend']}",
-        ", ".join(seen["standin"]) or "off",
+        result["build"] + " (stale)" * evidence.is_stale(release, catalog, result),
+        result["python"],
+        f"{', '.join(result['devices'])}, {result['backend']}",
+        ", ".join(result["standin"]) or "off",
         *tallies,
     ]
 

@@ -1,112 +1,93 @@
-"""Opens a git work tree of a release, with the series as commits."""
+"""`edit`: a work tree of a release, with one commit for each patch."""
 
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from torch_overlay.authoring import sources
+from torch_overlay.authoring import carrying, ports, rebuilding, three_way
+from torch_overlay.authoring.ports import MergedTree, Port, Snapshot
+from torch_overlay.authoring.workbench import BenchCommit, Workbench
 from torch_overlay.errors import OverlayError
-from torch_overlay.patchset import versions
-from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.diffs import Misfit
-from torch_overlay.patchset.fixes import TRAILER, Fix, Variant
-from torch_overlay.patchset.mailbox import IDENTITY
-from torch_overlay.planning import plan
+from torch_overlay.patchset import mailbox, versions
+from torch_overlay.patchset.catalog import Catalog, Choice
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.planning import plan, stacking
 from torch_overlay.planning.plan import State
-from torch_overlay.planning.trees import ChangedTree, Changes, FolderTree, Tree
-from torch_overlay.system.git import Git
-
-BASE_TAG = "release"
 
 
 def open_release(
-    release: str, catalog: Catalog, chosen: Sequence[Fix], folder: Path
-) -> Iterator[tuple[str, str]]:
-    """Make the work tree, and yield what became of each fix."""
+    release: str, catalog: Catalog, choice: Choice, patches: Sequence[Path], folder: Path
+) -> dict[str, str]:
+    """Make the work tree. Returns what became of each fix."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise OverlayError(f"{folder} is not an empty folder", "Choose another with --out.")
-    stock = sources.fetch(release)
-    shutil.copytree(stock, folder, dirs_exist_ok=True)
-    git = Git(folder.absolute())
-    git.run("init", "-q")
-    for key, value in IDENTITY.items():
-        if git.attempt("config", key).returncode:
-            git.run("config", key, value)
-    for key, value in (("core.autocrlf", "false"), ("core.compression", "1"), ("gc.auto", "0")):
-        git.run("config", key, value)
-    _commit(git, {}, f"torch {release}")
-    git.run("update-ref", f"refs/tags/{BASE_TAG}", "HEAD")
-    (folder / ".git" / "info").mkdir(exist_ok=True)
-    (folder / ".git" / "info" / "exclude").write_text("__pycache__/\n")
-    tree = FolderTree(folder)
-    for status in plan.make(FolderTree(stock), catalog, chosen).statuses:
+    tree = Snapshot(release, {})
+    commits: list[BenchCommit] = []
+    outcomes = {}
+    for status in plan.make(tree, catalog, catalog.select(choice)).statuses:
         fix = status.fix
-        if status.state not in (State.NEEDED, State.CONFLICT) and fix.variants:
-            yield fix.name, f"no commit: {status.state.value}"
-            continue
-        changes, outcome = _bring_over(git, tree, catalog, fix, release)
-        message = (status.variant or fix.variants[0]).message if fix.variants else fix.summary
-        _commit(git, changes, with_trailer(message, fix.name))
-        yield fix.name, outcome
-
-
-def with_trailer(message: str, name: str) -> str:
-    line = f"{TRAILER}: {name}"
-    return message if line in message.splitlines() else f"{message}\n\n{line}"
-
-
-def under(fix: Fix, release: str, catalog: Catalog) -> ChangedTree:
-    """What a patch file is written against: the release with the fix's prerequisites."""
-    stock = FolderTree(sources.fetch(release))
-    prerequisites = plan.make(stock, catalog, [catalog.get(name) for name in fix.requires])
-    prerequisites.refuse_conflicts(release)
-    return ChangedTree(stock, prerequisites.changes)
-
-
-def _bring_over(
-    git: Git, tree: Tree, catalog: Catalog, fix: Fix, release: str
-) -> tuple[Changes, str]:
-    variants = plan.preferred(fix, release)
-    if found := plan.fitting(tree, variants):
-        return plan.patch(tree, found.diffs), f"committed from {found.name}.patch"
-    for variant in variants:
-        if all(diff.creates or tree.read(diff.path) for diff in variant.diffs):
-            try:
-                return _merge(
-                    git, tree, under(fix, versions.resolve(variant.name), catalog), variant
-                )
-            except (Misfit, OverlayError):
-                continue
-    return {}, "empty commit: write the change and amend it"
-
-
-def _merge(git: Git, tree: Tree, base: Tree, variant: Variant) -> tuple[Changes, str]:
-    changes, conflicts = plan.patch(base, variant.diffs), []
-    for path, patched in changes.items():
-        sides = [tree.read(path), base.read(path), patched]
-        if None in sides:
-            continue
-        with tempfile.TemporaryDirectory() as scratch:
-            files = [Path(scratch, name) for name in ("ours", "base", "theirs")]
-            for file, content in zip(files, sides, strict=True):
-                file.write_bytes(content or b"")
-            labels = ("-L", "this release", "-L", variant.name, "-L", "patched")
-            done = git.attempt("merge-file", "-p", *labels, *files)
-        changes[path] = done.stdout
-        conflicts += [path] if done.returncode else []
-    if conflicts:
-        return changes, f"conflict markers committed in {', '.join(conflicts)}: mend and amend"
-    return changes, f"merged from {variant.name}.patch"
-
-
-def _commit(git: Git, changes: Changes, message: str) -> None:
-    for path, content in changes.items():
-        if content is None:
-            (git.folder / path).unlink()
+        if not fix.series:
+            commits.append(BenchCommit(fix.name, fix.summary or fix.name, tree))
+            outcomes[fix.name] = "empty commit: write the change, then save"
+        elif status.state in (State.NEEDED, State.CONFLICT):
+            port, outcomes[fix.name] = _brought_over(fix, tree, catalog)
+            commits += map(
+                BenchCommit, [fix.name] * len(port.messages), port.messages, port.trees[1:]
+            )
+            tree = port.trees[-1]
         else:
-            (git.folder / path).parent.mkdir(parents=True, exist_ok=True)
-            (git.folder / path).write_bytes(content)
-    git.run("add", "--all", "--force")
-    options = ("--allow-empty", "--no-verify", "--no-gpg-sign", "--cleanup=whitespace")
-    git.run("commit", "-q", *options, "-F", "-", stdin=message.encode())
+            outcomes[fix.name] = f"no commit: {status.state.value}"
+    bench = Workbench.create(folder, release, patches, choice.names)
+    bench.write(commits)
+    bench.mark_saved()
+    return outcomes
+
+
+def _brought_over(fix: Fix, tree: Snapshot, catalog: Catalog) -> tuple[Port, str]:
+    """The fix's patches on top of the tree. What does not merge is there between markers."""
+    conflicts: list[str] = []
+
+    def keep_markers(merged: MergedTree) -> Snapshot:
+        conflicts.extend(merged.conflicts)
+        return merged.tree
+
+    source = _nearest(fix, tree.release, catalog)
+    if source:
+        port = carrying.rebased(source, tree, keep_markers)
+        outcome = "committed" if source.release == tree.release else f"merged from {source.release}"
+    else:
+        port, outcome = _from_hunks(fix, tree, keep_markers), "merged from its patch files"
+    if conflicts:
+        outcome = f"conflict markers committed in {', '.join(dict.fromkeys(conflicts))}: mend them"
+    return port, outcome
+
+
+def _nearest(fix: Fix, release: str, catalog: Catalog) -> Port | None:
+    names = {v.name for patch in fix.series for v in patch if v.name in versions.RELEASES}
+    written = {r for r in versions.RELEASES if fix.releases and r in fix.releases} or names
+    order = versions.known([release])
+    for other in sorted(
+        {release, *written}, key=lambda r: abs(order.index(r) - order.index(release))
+    ):
+        if port := ports.stored(fix, other, catalog):
+            return port
+    return None
+
+
+def _from_hunks(fix: Fix, tree: Snapshot, settle: carrying.Settle) -> Port:
+    """For patches that fit no release, such as those written for a fork."""
+    trees, messages = [tree], []
+    for patch in fix.series:
+        variant = stacking.preferred(patch, tree.release)[0]
+        sides: dict[str, rebuilding.Sides] = {}
+        for diff in variant.diffs:
+            content = tree.read(diff.path)
+            if content is None and not diff.creates:
+                hunks = b"".join(map(mailbox.hunk_text, diff.hunks))
+                sides[diff.path] = b"", three_way.marked(b"", hunks)
+            else:
+                sides[diff.path] = rebuilding.rebuilt(diff, content)
+        base, patched = (tree.with_changes({p: s[n] for p, s in sides.items()}) for n in (0, 1))
+        tree = settle(ports.merge(base, tree, patched))
+        trees.append(tree)
+        messages.append(variant.message or fix.summary)
+    return Port(tuple(trees), tuple(messages))

@@ -1,124 +1,265 @@
-"""Writes a work tree's commits back as patch files, and checks files against that."""
+"""`save`: from a work tree's commits to the fixes on every release."""
 
-import re
-from dataclasses import dataclass, replace
+import hashlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-from torch_overlay.authoring.editing import BASE_TAG, under, with_trailer
+from torch_overlay.authoring import absorbing, carrying, ports, sources, storing, workbench
+from torch_overlay.authoring.carrying import Revised, Unmerged
+from torch_overlay.authoring.ports import MergedTree, Port, Snapshot
+from torch_overlay.authoring.storing import Stored
+from torch_overlay.authoring.workbench import BenchCommit, Workbench
 from torch_overlay.errors import ConflictError, OverlayError
-from torch_overlay.patchset import diffs, versions
+from torch_overlay.patchset import catalog as catalogs
+from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.diffs import DamagedDiff, Misfit
-from torch_overlay.patchset.fixes import TRAILER, Fix, Variant
-from torch_overlay.patchset.mailbox import format_patch
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.patchset.versions import Span
 from torch_overlay.planning import plan
-from torch_overlay.planning.trees import Changes, Tree
+from torch_overlay.planning.plan import State
 from torch_overlay.system import atomic
-from torch_overlay.system.git import Git
 
 
-@dataclass(frozen=True)
+@dataclass
 class Saved:
-    fix: str
-    path: Path
-    content: bytes | None  # None: the file already gives this commit
+    """What became of one fix."""
+
+    old: Fix
+    new: Stored | None = None  # None: its files already say this
+    releases: list[str] = field(default_factory=list)  # those that it now serves
+    notes: list[str] = field(default_factory=list)
 
 
-def collect(folder: Path, catalog: Catalog) -> list[Saved]:
-    """The patch file that each commit becomes. Nothing is written."""
-    git = Git(folder)
-    base = git.attempt("log", "-1", "--format=%s", f"refs/tags/{BASE_TAG}", "--")
-    found = re.fullmatch(rb"torch (\d+\.\d+\.\d+)\n", base.stdout)
-    if not found:
-        raise OverlayError(
-            f"{folder} is not a work tree of ours", "`torch-overlay edit` makes one."
-        )
-    if git.text("status", "--porcelain") or git.attempt("symbolic-ref", "HEAD").returncode:
-        raise OverlayError(
-            f"{folder} has uncommitted changes or an unfinished rebase",
-            "Commit them into their fix (`git commit --amend -a`), then save again.",
-        )
-    release = found[1].decode()
-    saved: dict[str, Saved] = {}
-    for commit in git.text("rev-list", "--reverse", f"refs/tags/{BASE_TAG}..HEAD").split():
-        message = git.text("log", "-1", "--no-show-signature", "--format=%B", commit).strip()
-        names = re.findall(rf"^{TRAILER}: *(\S+)", message, re.M)
-        if len(names) != 1 or names[0] in saved:
-            raise OverlayError(
-                f"commit {commit[:10]} must be the only one with its `{TRAILER}: NAME` line",
-                "Add that line to its message, or squash it into its fix with `git rebase -i`.",
-            )
-        fix = catalog.get(names[0])
-        assert fix.folder
-        change = _change(git, commit, message)
-        if change is None:
-            continue
-        base_tree = under(fix, release, catalog)
-        try:
-            after = plan.patch(base_tree, change.diffs)
-        except Misfit as misfit:
-            raise ConflictError(
-                f"{fix.name} does not apply alone with its prerequisites",
-                str(misfit),
-                "Nothing was written. Move the change away from the other fix's lines, "
-                "or name that fix in `requires`.",
-            ) from None
-        text = format_patch(message, {path: base_tree.read(path) for path in after}, after)
-        fresh = Variant.parse(release, text)
-        serving = _serving(fix, release, base_tree, after, fresh.message)
-        if serving and (serving.name != release or serving.text == text):
-            saved[fix.name] = Saved(fix.name, fix.folder / f"{serving.name}.patch", None)
-            continue
-        saved[fix.name] = Saved(fix.name, fix.folder / f"{release}.patch", text)
-        # Later commits are written against this one as it now is.
-        variants = [variant for variant in fix.variants if variant.name != release] + [fresh]
-        variants.sort(key=lambda variant: versions.numbers(variant.name))
-        catalog = Catalog.of([*catalog.fixes, replace(fix, variants=tuple(variants))])
-    return list(saved.values())
+def save(
+    bench: Workbench,
+    folders: Sequence[Path],
+    *,
+    into: str | None = None,
+    only: Span | None = None,
+    dry_run: bool = False,
+) -> list[Saved]:
+    """All or nothing. `only` limits the releases that a change is carried to."""
+    catalog = catalogs.load(folders, may_be_empty=True)
+    committed = bench.entries()
+    commits = absorbing.absorbed(bench, committed, into and catalog.get(into).name)
+    _check(commits, catalog)
+    saving = _Saving(bench, catalog, folders, only or Span(), dry_run)
+    edited, opened = map(workbench.ports_in, (commits, bench.entries(workbench.OPENED)))
+    saved = [
+        saving.revise(fix, edited.get(fix.name), opened.get(fix.name))
+        for fix in catalog.fixes
+        if fix.name in edited or saving.changed.intersection(fix.requires)
+    ]
+    saving.note_collisions(saved)
+    if not dry_run:
+        for each in saved:
+            if each.new:
+                storing.write(each.old, each.new)
+        if commits != committed:
+            bench.write(commits)
+        bench.mark_saved()
+    return saved
 
 
-def write(saved: Saved) -> None:
-    if saved.content is not None:
-        atomic.write({saved.path: saved.content})
+def _check(commits: Sequence[BenchCommit], catalog: Catalog) -> None:
+    for commit in commits:
+        catalog.get(commit.fix)
+        for path, content in commit.tree.changes.items():
+            if problem := workbench.problem_with(path, content):
+                raise OverlayError(
+                    f"{path} in the commit of {commit.fix} {problem}", "Mend that, then save again."
+                )
 
 
-def canonical(fix: Fix, variant: Variant, catalog: Catalog) -> bytes:
-    """What `save` writes for this patch from a work tree of the release in its name."""
-    base = under(fix, variant.name, catalog)
-    after = plan.patch(base, variant.diffs)
-    before = {path: base.read(path) for path in after}
-    return format_patch(with_trailer(variant.message, fix.name), before, after)
+class _Saving:
+    def __init__(
+        self, bench: Workbench, catalog: Catalog, folders: Sequence[Path], only: Span, dry_run: bool
+    ) -> None:
+        self.bench, self.folders, self.only, self.dry_run = bench, folders, only, dry_run
+        self.old = self.new = catalog
+        self.changed: set[str] = set()  # the fixes whose result is new, on some release
 
-
-def _serving(fix: Fix, release: str, base: Tree, after: Changes, message: str) -> Variant | None:
-    """The patch file that the planner takes for this release, if it gives this very commit."""
-    variant = plan.fitting(base, plan.preferred(fix, release))
-    same = variant and plan.patch(base, variant.diffs) == after and variant.message == message
-    return variant if same else None
-
-
-def _change(git: Git, commit: str, message: str) -> Variant | None:
-    names = git.text("diff-tree", "-r", "-z", "--no-renames", "--name-only", f"{commit}^", commit)
-    paths = [name for name in names.split("\0") if name]
-    if not paths:
-        return None
-
-    def contents(revision: str) -> Changes:
-        shown = {path: git.attempt("cat-file", "blob", f"{revision}:{path}") for path in paths}
-        return {path: None if done.returncode else done.stdout for path, done in shown.items()}
-
-    after = contents(commit)
-    for path, content in after.items():
-        if not diffs.is_torch_path(path):
-            problem = "is outside the torch package"
-        elif content == b"" or b"\0" in (content or b""):
-            problem = "is empty or binary, which a patch cannot carry"
-        elif re.search(rb"^(<<<<<<<|>>>>>>>) ", content or b"", re.M):
-            problem = "still has conflict markers"
+    def revise(self, fix: Fix, edited: Port | None, opened: Port | None) -> Saved:
+        here, saved = self.bench.release, Saved(fix)
+        has_moved = bool(self.changed.intersection(fix.requires))
+        is_served = ports.stored(fix, here, self.old) is not None
+        if edited and opened and is_served and edited.substance == opened.substance:
+            edited = None
+        # A woven fix that was named is written again, which tidies files that were edited by hand.
+        if not edited and not has_moved and not (fix.releases and fix.name in self.bench.named):
+            return saved
+        served, bases = self._served(fix, saved)
+        settle = partial(self._settle, fix)
+        if edited:
+            made = self._changed(fix, edited, opened, served, bases, saved)
         else:
-            continue
-        raise OverlayError(f"{path} in commit {commit[:10]} {problem}", "Amend it and save again.")
-    try:
-        return Variant.parse("commit", format_patch(message, contents(f"{commit}^"), after))
-    except DamagedDiff as error:
-        raise OverlayError(f"commit {commit[:10]} cannot be a patch", str(error)) from None
+            made = {r: carrying.rebased(port, bases[r], settle) for r, port in served.items()}
+        if edited or has_moved:
+            self.changed.add(fix.name)
+        saved.releases = sorted(made, key=versions.numbers)
+        new = storing.stored(fix, made) if made else None
+        same = made.keys() == served.keys() and all(
+            made[r].substance == served[r].substance and made[r].patches == served[r].patches
+            for r in made
+        )
+        if new and new.files != storing.present(fix) and (fix.releases or not same):
+            saved.new = replace(new, fix=replace(new.fix, folder=self._home(fix)))
+            self.new = Catalog.of([*self.new.fixes, saved.new.fix])
+        return saved
+
+    def note_collisions(self, saved: Iterable[Saved]) -> None:
+        written = {each.old.name: each for each in saved if each.new}
+        found: dict[tuple[str, str], list[str]] = {}
+        for release in versions.known(r for each in written.values() for r in each.releases):
+            if not (here := [name for name in written if release in written[name].releases]):
+                continue
+            for status in plan.make(Snapshot(release, {}), self.new).statuses:
+                if status.state is State.CONFLICT and status.rivals:
+                    for name in set(here) & {status.fix.name, *status.rivals}:
+                        others = ", ".join(sorted({status.fix.name, *status.rivals} - {name}))
+                        found.setdefault((name, others), []).append(release)
+        for (name, others), releases in found.items():
+            written[name].notes.append(f"changes the same lines as {others} on {_listed(releases)}")
+
+    def _served(self, fix: Fix, saved: Saved) -> tuple[dict[str, Port], dict[str, Snapshot]]:
+        """The fix as it is stored, and what it is now built on, for each release that wants it."""
+        served, bases, unreachable = {}, {}, []
+        named = {v.name for patch in fix.series for v in patch if v.name in versions.RELEASES}
+        for release in versions.known([self.bench.release]):
+            is_written = release in named or bool(fix.releases and release in fix.releases)
+            try:
+                sources.fetch(release)
+            except OverlayError:
+                if is_written:
+                    raise
+                unreachable.append(release)
+                continue
+            if not ports.is_wanted(fix, release) and release != self.bench.release:
+                continue
+            if port := ports.stored(fix, release, self.old):
+                served[release] = port
+            elif is_written and release != self.bench.release:
+                raise ConflictError(
+                    f"the patches of {fix.name} no longer fit their release {release}",
+                    f"Nothing was written. Undo the last change to {fix.folder}, or to what it "
+                    "requires. Or mend that release first, with `edit`.",
+                )
+            try:
+                bases[release] = ports.base_of(fix, release, self.new)
+            except ConflictError:
+                if port or release == self.bench.release:
+                    raise
+        if unreachable:
+            saved.notes.append(f"not ported to {_listed(unreachable)}: cannot fetch their sources")
+        return served, bases
+
+    def _changed(
+        self,
+        fix: Fix,
+        edited: Port,
+        opened: Port | None,
+        served: dict[str, Port],
+        bases: dict[str, Snapshot],
+        saved: Saved,
+    ) -> dict[str, Port]:
+        here, settle = self.bench.release, partial(self._settle, fix)
+        new = self._alone(fix, edited, bases[here])
+        old = served.get(here, Port((bases[here],), ()))
+        try:
+            old = carrying.rebased(old, bases[here])
+        except Unmerged:
+            # The commit resolves a conflict with a changed prerequisite: carry both as one.
+            others = {r: port for r, port in served.items() if r != here}
+        else:
+            others = {
+                r: carrying.rebased(p, bases[r], settle) for r, p in served.items() if r != here
+            }
+            if opened and old.messages:  # the store may have changed since the work tree was made
+                with suppress(Unmerged):
+                    since = Revised(carrying.rebased(opened, bases[here]), new)
+                    new = carrying.carried(since, old, settle)
+        made = others | {here: new}
+        wanted = [r for r in bases if r in self.only and r != here]
+        older = [r for r in wanted if versions.numbers(r) < versions.numbers(here)]
+        refused: dict[str, str] = {}
+        for onward in (older[::-1], wanted[len(older) :]):
+            more, unported = carrying.spread(Revised(old, new), onward, others, bases, settle)
+            made, refused = made | more, refused | unported
+        if refused:
+            saved.notes.append(f"not ported to {_listed(refused)}: `edit` one to see the conflict")
+        return {
+            r: Port((bases[r], *self._on(port, bases[r])), port.messages)
+            for r, port in made.items()
+        }
+
+    def _on(self, port: Port, base: Snapshot) -> list[Snapshot]:
+        """The port's trees, on a base that has the prerequisites' own changes too."""
+        own = {path for _, after in port.patches for path in after}
+        return [base.with_changes({p: tree.read(p) for p in own}) for tree in port.trees[1:]]
+
+    def _alone(self, fix: Fix, edited: Port, base: Snapshot) -> Port:
+        """Without the unrelated fixes whose commits come first in the work tree."""
+        try:
+            return carrying.rebased(edited, base)
+        except Unmerged as error:
+            rivals = [
+                other.name
+                for other in self.new.fixes
+                if other not in self.new.with_dependants([fix.name])
+                and _merges(edited, replace(fix, requires=(*fix.requires, other.name)), self.new)
+            ]
+            raise ConflictError(
+                f"{fix.name} changes lines of {error} that {[*rivals, 'another fix'][0]} wrote",
+                "Nothing was written. Leave those lines alone, or name that fix in `requires`.",
+            ) from None
+
+    def _settle(self, fix: Fix, merged: MergedTree) -> Snapshot:
+        """The user's resolution, if the conflicts folder has one for this very conflict."""
+        if not merged.conflicts:
+            return merged.tree
+        release = merged.tree.release
+        marked = {path: merged.tree.read(path) for path in merged.conflicts}
+        mark = hashlib.sha256(repr(marked).encode()).hexdigest()[:6]
+        folder = self.bench.git.folder / workbench.CONFLICTS / f"{release}-{fix.name}-{mark}"
+        if not self.dry_run:
+            atomic.write({folder / p: c for p, c in marked.items() if not (folder / p).exists()})
+        now = {
+            p: (folder / p).read_bytes() if (folder / p).exists() else c for p, c in marked.items()
+        }
+        problems = [
+            f"{folder / p} {why}" for p, c in now.items() if (why := workbench.problem_with(p, c))
+        ]
+        if problems:
+            raise ConflictError(
+                f"the change conflicts with {fix.name} on torch {release}",
+                *(marked if self.dry_run else problems),
+                "No fix was written. Resolve it in that file and save again, "
+                "or leave that release as it is with --releases.",
+            )
+        return merged.tree.with_changes({path: content or None for path, content in now.items()})
+
+    def _home(self, fix: Fix) -> Path:
+        """A fix of an installed torch-overlay goes to the user's folder, and replaces it there."""
+        assert fix.folder
+        if not catalogs.IS_INSTALLED or fix.folder.parent != catalogs.PATCHES:
+            return fix.folder
+        homes = [folder for folder in self.folders if not (folder / "fix.toml").exists()]
+        if not homes:
+            raise OverlayError(
+                f"{fix.name} is part of the installed torch-overlay, which `save` leaves as it is",
+                "Nothing was written. Name a folder for your version of it with --patches DIR.",
+            )
+        return homes[-1] / fix.name
+
+
+def _merges(port: Port, fix: Fix, catalog: Catalog) -> bool:
+    with suppress(Unmerged, ConflictError):
+        return bool(carrying.rebased(port, ports.base_of(fix, port.release, catalog)))
+    return False
+
+
+def _listed(releases: Iterable[str]) -> str:
+    return versions.span_text(list(releases), ["0.0.0", *versions.known(releases)])

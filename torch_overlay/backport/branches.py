@@ -10,9 +10,10 @@ from torch_overlay.backport.scratches import Request, Scratch
 from torch_overlay.errors import ConflictError, OverlayError
 from torch_overlay.patchset import commit_messages
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.fixes import Fix
+from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.patchset.mailbox import IDENTITY
 from torch_overlay.planning.plan import Plan, State, Status
+from torch_overlay.planning.stacking import Key
 from torch_overlay.planning.trees import version_of
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import history, writing
@@ -20,6 +21,7 @@ from torch_overlay.targets.checkout.git_trees import CommitTree
 from torch_overlay.targets.checkout.repository import Branch, Repository
 
 _MERGED = "merged three-way"
+_THERE = "the branch already has the same change"
 # A dry run's commits are thrown away, so they need no hook, key or identity.
 _DRY_RUN = writing.NO_HOOKS | IDENTITY | {"commit.gpgSign": "false"}
 
@@ -112,17 +114,9 @@ class Backport:
     def _topic_tip(self) -> str | None:
         return self.repository.commit_of(f"refs/heads/{self._branch.topic}")
 
-    def _plan(self, commit: str, settled: Mapping[str, str] | None = None) -> Plan:
+    def _plan(self, commit: str, vouched: Mapping[Key, str] | None = None) -> Plan:
         tree = CommitTree(self.repository.git, commit)
-        known = dict(settled or {})
-        planned = history.plan_for(tree, self.catalog, self._chosen, known)
-        # Merging a fix that is there in other words could add a second copy of it.
-        for status in (status for status in planned.statuses if status.edited):
-            if any(probe.matches(tree) for probe in status.fix.fixed):
-                known[status.fix.name] = "the branch has its own version"
-        if known.keys() - (settled or {}).keys():
-            planned = history.plan_for(tree, self.catalog, self._chosen, known)
-        return planned
+        return history.plan_for(tree, self.catalog, self._chosen, vouched)
 
     def _settings(self) -> Mapping[str, str]:
         if self.dry_run or not self.hooks:
@@ -153,7 +147,7 @@ class Backport:
             self.repository.require_identity()
         self._require_movable_topic()
         fixes = self.catalog.with_prerequisites(self._chosen)
-        paths = {path for fix in fixes for variant in fix.variants for path in variant.paths}
+        paths = {path for fix in fixes for path in fix.paths}
         scratch = scratches.create(self.repository, branch.topic, outcome.commit, sorted(paths))
         try:
             self._carry_on(scratch, planned, outcome)
@@ -164,24 +158,28 @@ class Backport:
     def _carry_on(self, scratch: Scratch, planned: Plan, outcome: BranchOutcome) -> None:
         """Commit what the plan holds, and plan again after each merge."""
         git = scratch.git(self._settings())
-        settled: dict[str, str] = {}
+        vouched: dict[Key, str] = {}  # patches that merged to nothing, and so have no commit
         failed: set[str] = set()
         outcome.statuses = {status.fix.name: status for status in planned.statuses}
-        for name in list(outcome.statuses):
+        waiting = list(outcome.statuses)
+        while waiting:
+            name = waiting.pop(0)
             status = next(status for status in planned.statuses if status.fix.name == name)
-            if status.state is State.NEEDED:
-                step = next(step for step in planned.steps if step.fix.name == name)
-                writing.stage(git, step.after)
-                self._commit(git, status, outcome)
-            elif status.state is not State.CONFLICT:
+            if outcome.statuses[name].detail != _MERGED:
                 outcome.statuses[name] = status
-            elif blocking := failed.intersection(status.fix.requires):
+            if blocking := failed.intersection(status.fix.requires):
                 failed.add(name)
                 outcome.statuses[name] = replace(status, detail=f"waits for {min(blocking)}")
-            elif self._merge(git, status, outcome):
-                if name not in outcome.changed:  # it has no commit to vouch for it
-                    settled[name] = outcome.statuses[name].detail
-                planned = self._plan(git.text("rev-parse", "HEAD"), settled)
+                continue
+            for step in (s for s in (*planned.steps, *planned.held_back) if s.fix.name == name):
+                writing.stage(git, step.after)
+                self._commit(git, step.fix, step.index, step.variant, outcome)
+            if status.state is not State.CONFLICT:
+                continue
+            if self._merge(git, status, outcome, vouched):
+                planned = self._plan(git.text("rev-parse", "HEAD"), vouched)
+                if len(status.variants) < len(status.fix.series):
+                    waiting.insert(0, name)
             elif self.dry_run:
                 failed.add(name)
                 git.run("reset", "-q", "--hard")
@@ -195,34 +193,47 @@ class Backport:
         elif outcome.changed:
             self._publish(outcome.commit, outcome)
 
-    def _merge(self, git: Git, status: Status, outcome: BranchOutcome) -> bool:
-        fix = status.fix
-        if not status.variant:
+    def _merge(
+        self, git: Git, status: Status, outcome: BranchOutcome, vouched: dict[Key, str]
+    ) -> bool:
+        """Merge the patch that does not fit. Returns whether that went without a conflict."""
+        fix, index = status.fix, len(status.variants) - 1
+        if not status.variants:
             raise ConflictError(f"{fix.name} has no patch file", "Name the other fixes with --fix.")
-        if conflicts := merging.merge(git, self.catalog, fix, status.variant, self._branch.short):
+        variant = status.variants[index]
+        if conflicts := merging.merge(git, self.catalog, fix, index, variant, self._branch.short):
             outcome.statuses[fix.name] = status
             outcome.conflicts = sorted({*outcome.conflicts, *conflicts})
             return False
         if merging.has_staged(git):
             remark = "The branch had changed near the patch, and git merged the two."
-            self._commit(git, replace(status, detail=_MERGED), outcome, remark)
-        else:
-            detail = "the branch already has the same change"
-            outcome.statuses[fix.name] = replace(status, state=State.APPLIED, detail=detail)
+            self._commit(git, fix, index, variant, outcome, remark)
+            outcome.statuses[fix.name] = replace(outcome.statuses[fix.name], detail=_MERGED)
+        elif fix.name not in outcome.changed:
+            outcome.statuses[fix.name] = replace(status, state=State.APPLIED, detail=_THERE)
+        vouched[fix.name, index] = outcome.statuses[fix.name].detail
         return True
 
-    def _commit(self, git: Git, status: Status, outcome: BranchOutcome, remark: str = "") -> None:
-        fix = status.fix
-        assert status.variant
-        message = commit_messages.compose(fix, status.variant, self._branch.short, remark)
+    def _commit(
+        self,
+        git: Git,
+        fix: Fix,
+        index: int,
+        variant: Variant,
+        outcome: BranchOutcome,
+        remark: str = "",
+    ) -> None:
+        message = commit_messages.compose(fix, index, variant, self._branch.short, remark)
         try:
             writing.commit(git, fix.name, message)
         except OverlayError:
             git.attempt("reset", "-q", "--hard")  # a kept work tree must be fit to continue
             raise
+        status = outcome.statuses[fix.name]
         state = State.NEEDED if self.dry_run else State.APPLIED
-        outcome.statuses[fix.name] = replace(status, state=state)
-        outcome.changed.append(fix.name)
+        detail = _MERGED if status.detail == _MERGED else ""
+        outcome.statuses[fix.name] = replace(status, state=state, detail=detail)
+        outcome.changed += [] if fix.name in outcome.changed else [fix.name]
 
     def _require_movable_topic(self) -> None:
         topic = self._branch.topic
@@ -256,7 +267,7 @@ class Backport:
     def _unpublished(self, git: Git) -> list[str]:
         """The fixes that have a commit in the work tree, but not yet on a branch."""
         known = filter(None, (self._branch.commit, self._topic_tip()))
-        return list(history.commits_by_fix(git, "HEAD", "--not", *known))
+        return history.fixes_in(git, "HEAD", "--not", *known)
 
     def _describe_stop(self, scratch: Scratch, outcome: BranchOutcome) -> Git:
         outcome.work_tree = scratch.folder

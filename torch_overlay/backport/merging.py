@@ -7,7 +7,7 @@ from torch_overlay.backport import bases
 from torch_overlay.errors import ConflictError, OverlayError
 from torch_overlay.patchset import commit_messages
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.fixes import TRAILER, Fix, Variant
+from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning.trees import Changes, FolderTree
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import writing
@@ -18,13 +18,17 @@ _MARKER = re.compile(rb"^(<{7}|>{7})( |\r?$)", re.M)
 _TRIAL = writing.NO_HOOKS | {"commit.gpgSign": "false", "rerere.enabled": "false"}
 
 
-def merge(git: Git, catalog: Catalog, fix: Fix, variant: Variant, branch: str) -> list[str]:
-    """Stage the merged fix. Or return the files in conflict, with a cherry-pick in progress."""
+def merge(
+    git: Git, catalog: Catalog, fix: Fix, index: int, variant: Variant, branch: str
+) -> list[str]:
+    """Stage the merged patch. Or return the files in conflict, with a cherry-pick in progress."""
     git = replace(git, settings={**git.settings, **_TRIAL})
     head = git.text("rev-parse", "HEAD")
     base, patched = bases.find(CommitTree(git, head), catalog, fix, variant)
     # This message is used only if the cherry-pick stops.
-    message = commit_messages.compose(fix, variant, branch, "Conflicts were resolved by hand.")
+    message = commit_messages.compose(
+        fix, index, variant, branch, "Conflicts were resolved by hand."
+    )
     pick = _commit_aside(git, patched, _commit_aside(git, base, head, "Base"), message)
     git.run("reset", "-q", "--hard", head)
     done = git.attempt("cherry-pick", "--keep-redundant-commits", pick)
@@ -62,8 +66,8 @@ def unresolved(git: Git, since: str) -> list[str]:
 def stopped_at(git: Git) -> tuple[str, str] | None:
     """The fix and the message of the cherry-pick in progress."""
     message = git.answer("log", "-1", "--no-show-signature", "--format=%B", "CHERRY_PICK_HEAD")
-    names = re.findall(rf"^{TRAILER}: (\S+)", message or "", re.M)
-    return (names[-1], message) if message and names else None
+    names = commit_messages.patches_in(message or "")
+    return (names[-1][0], message) if message and names else None
 
 
 def conclude(git: Git) -> None:

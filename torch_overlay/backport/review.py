@@ -63,7 +63,7 @@ def review(
             f"{' and '.join(torch.version for torch in installs)}. "
             f"Add a --python that has torch {versions.minor(outcome.version) or 'of its release'}."
         )
-    added = history.commits_by_fix(repository.git, outcome.commit, "--not", branch.commit)
+    added = history.fixes_in(repository.git, outcome.commit, "--not", branch.commit)
     if not (fixes := [fix for fix in catalog.fixes if fix.name in added]):
         return Review(found, why, None)
     results = reports.markdown(found) if found else f"## Test results\n\nUntested: {escape(why)}\n"

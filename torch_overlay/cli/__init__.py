@@ -16,6 +16,7 @@ from torch_overlay.cli import (
     options,
     revert_command,
     run_command,
+    save_command,
     show_command,
     status_command,
     verify_command,
@@ -36,6 +37,7 @@ _COMMANDS = (
     export_command,
     wheel_command,
     edit_command,
+    save_command,
 )
 
 

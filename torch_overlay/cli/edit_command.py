@@ -1,9 +1,10 @@
-"""`edit` and `save`."""
+"""`edit`."""
 
 import argparse
 from pathlib import Path
 
 from torch_overlay.cli import documents, options
+from torch_overlay.patchset import catalog as catalogs
 from torch_overlay.patchset import versions
 from torch_overlay.system import console
 
@@ -16,38 +17,19 @@ def register(commands: options.Commands) -> None:
     options.add_fix_names(parser)
     parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="a new folder")
 
-    parser = options.add_command(
-        commands, "save", "write a work tree's commits back as patch files", save
-    )
-    parser.add_argument("folder", metavar="DIR", type=Path, help="what `edit` made")
-    options.add_dry_run(parser)
-
 
 def edit(args: argparse.Namespace) -> int:
     from torch_overlay.authoring import editing
 
-    catalog, choice = options.load(args)
     release = versions.resolve(args.release)
-    outcomes = list(editing.open_release(release, catalog, catalog.select(choice), args.out))
+    # `save` may fill an empty folder.
+    folders, choice = options.patch_folders(args), options.choice(args)
+    catalog = catalogs.load(folders, may_be_empty=True)
+    outcomes = editing.open_release(release, catalog, choice, folders, args.out)
     if args.json:
-        fixes = ({"name": name, "outcome": outcome} for name, outcome in outcomes)
+        fixes = ({"name": name, "outcome": outcome} for name, outcome in outcomes.items())
         documents.show(release, args.out.absolute() / "torch", fixes)
     else:
         console.say(f"torch {release} is in {args.out}")
-        console.table(outcomes)
-    return 0
-
-
-def save(args: argparse.Namespace) -> int:
-    from torch_overlay.authoring import saving
-
-    files = saving.collect(args.folder, options.load(args)[0])
-    for file in () if args.dry_run else files:
-        saving.write(file)
-    if args.json:
-        entries = ({"name": f.fix, "file": str(f.path), "changed": bool(f.content)} for f in files)
-        documents.show(None, None, entries)
-    else:
-        wrote = "would write" if args.dry_run else "wrote"
-        console.table([(wrote if f.content else "unchanged", str(f.path)) for f in files])
+        console.table(list(outcomes.items()))
     return 0

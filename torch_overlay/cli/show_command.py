@@ -3,8 +3,12 @@
 import argparse
 
 from torch_overlay.cli import documents, options
-from torch_overlay.planning import plan
+from torch_overlay.patchset import mailbox
+from torch_overlay.patchset.catalog import Catalog
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.planning import plan, stacking
 from torch_overlay.system import console
+from torch_overlay.targets.interpreter import Interpreter
 
 
 def register(commands: options.Commands) -> None:
@@ -17,8 +21,7 @@ def show(args: argparse.Namespace) -> int:
     (fix,) = catalog.select(choice)
     torch = options.torch_if_any(args)
     status = plan.make(torch.tree, catalog, [fix]).statuses[-1] if torch else None
-    variant = (status and status.variant) or (fix.variants[-1] if fix.variants else None)
-    text = variant.text.decode(errors="replace") if variant else ""
+    text = _text(fix, torch, catalog).decode(errors="replace")
     if args.json:
         entry = documents.description(fix, status.state.value if status else None) | {"patch": text}
         documents.show(torch.version if torch else None, torch.path if torch else None, [entry])
@@ -34,9 +37,27 @@ def show(args: argparse.Namespace) -> int:
             ("origin", ", ".join(lineage)),
             ("requires", ", ".join(fix.requires) or "nothing"),
             *(("proved by", test) for proof in fix.proofs for test in proof.tests),
-            ("patches from", ", ".join(variant.name for variant in fix.variants)),
+            (
+                "patches from",
+                ", ".join(dict.fromkeys(v.name for patch in fix.series for v in patch)),
+            ),
             *([(f"on {torch.version}", status.state.value)] if torch and status else []),
         ]
     )
     console.say(f"\n{text.rstrip()}")
     return 0
+
+
+def _text(fix: Fix, torch: Interpreter | None, catalog: Catalog) -> bytes:
+    """The diffs against this torch where they fit it, and else those for the nearest release."""
+    shown = [patch[-1] for patch in fix.series]
+    if torch:
+        planned = plan.make(stacking.peel(torch.tree, catalog)[0], catalog, [fix])
+        if steps := [step for step in planned.steps if step.fix is fix]:
+            messages = (step.variant.message or fix.summary for step in steps)
+            sides = ((step.before, step.after) for step in steps)
+            return b"".join(
+                mailbox.format_patch(m, *s) for m, s in zip(messages, sides, strict=True)
+            )
+        shown[: len(planned.statuses[-1].variants)] = planned.statuses[-1].variants
+    return b"".join(variant.text for variant in shown)

@@ -1,27 +1,15 @@
-"""Reads folders of fixes. docs/authoring.md describes the format."""
+"""Our fixes and the user's, in the order in which they go on."""
 
-import re
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
 
 from torch_overlay.errors import OverlayError
-from torch_overlay.patchset import versions
-from torch_overlay.patchset.diffs import DamagedDiff, is_torch_path
-from torch_overlay.patchset.fixes import Fix, Probe, Proof, Upstream, Variant
+from torch_overlay.patchset import folders
+from torch_overlay.patchset.fixes import Fix
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
-FORMAT = 1
-LARGEST_FILE = 4 << 20
 _PACKAGE = Path(__file__).resolve().parents[1]
-_RESTORE = "Nothing was changed. Mend the file (see docs/authoring.md), or reinstall its folder."
 
 
 def _shipped(in_wheel: str, in_checkout: str) -> Path:
@@ -30,6 +18,7 @@ def _shipped(in_wheel: str, in_checkout: str) -> Path:
 
 PATCHES = _shipped("patches", "patches")
 SUITE = _shipped("suite", "test/distributed")
+IS_INSTALLED = PATCHES.parent == _PACKAGE  # and not run from a clone
 
 
 @dataclass(frozen=True)
@@ -104,8 +93,15 @@ class Catalog:
                 wanted.update(fix.requires)
         return [fix for fix in self.fixes if fix.name in wanted]
 
+    def with_dependants(self, names: Iterable[str]) -> list[Fix]:
+        found = set(names)
+        for fix in self.fixes:
+            if found.intersection(fix.requires):
+                found.add(fix.name)
+        return [fix for fix in self.fixes if fix.name in found]
 
-def load(user_folders: Sequence[Path] = ()) -> Catalog:
+
+def load(user_folders: Sequence[Path] = (), *, may_be_empty: bool = False) -> Catalog:
     """Our fixes and the user's. One of theirs with the name of one of ours replaces it."""
     fixes = []
     for folder in (PATCHES, *user_folders):
@@ -115,113 +111,11 @@ def load(user_folders: Sequence[Path] = ()) -> Catalog:
             found = [folder]
         else:
             inside = (path for path in sorted(folder.iterdir()) if path.name[0] not in "._")
-            found = [p for p in inside if (p / "fix.toml").exists() or any(p.glob("*.patch"))]
-        if not found and folder != PATCHES:
+            found = [p for p in inside if (p / "fix.toml").exists() or folders.patch_files(p)]
+        if not found and folder != PATCHES and not may_be_empty:
             raise OverlayError(
                 f"{folder} holds no fix",
                 "Each fix is a folder with a fix.toml and patch files: see docs/authoring.md.",
             )
-        fixes += [_load_fix(path.resolve()) for path in found]
+        fixes += [folders.load(path.resolve()) for path in found]
     return Catalog.of(fixes)
-
-
-def _load_fix(folder: Path) -> Fix:
-    variants = []
-    for path in sorted(folder.glob("*.patch"), key=lambda p: (versions.numbers(p.name), p.name)):
-        try:
-            variants.append(Variant.parse(path.name.removesuffix(".patch"), _read(path)))
-        except DamagedDiff as error:
-            raise OverlayError(f"damaged patch {path}", str(error), _RESTORE) from None
-    path = folder / "fix.toml"
-    try:
-        return _describe(folder, tomllib.loads(_read(path).decode("utf-8-sig")), tuple(variants))
-    except UnicodeDecodeError:
-        raise OverlayError(f"cannot read {path}", "It is not UTF-8 text.", _RESTORE) from None
-    except ValueError as error:
-        raise OverlayError(f"cannot read {path}", str(error), _RESTORE) from None
-
-
-def _read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise OverlayError(f"cannot read {path}", str(error.strerror), _RESTORE) from None
-    if len(content) > LARGEST_FILE:
-        raise OverlayError(f"{path} is over the limit of {LARGEST_FILE >> 20} MiB", "Split it.")
-    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):  # what PowerShell's `>` writes
-        return content.decode("utf-16", errors="replace").encode()
-    return content
-
-
-def _describe(folder: Path, table: dict[str, Any], variants: tuple[Variant, ...]) -> Fix:
-    if not re.fullmatch(r"\w[\w.-]*", folder.name):
-        raise ValueError("a fix's folder is its name: use letters, digits, dots and dashes")
-    if table.get("format", FORMAT) != FORMAT:
-        raise ValueError(f"format {table['format']!r} needs a newer torch-overlay")
-    lists = dict.fromkeys(("requires", "guards", "proof", "feature", "fixed"), list)
-    optional = {"format": int, "symptom": str, "upstream": dict} | lists
-    _check(table, "the file", {"summary": str}, optional)
-    upstream = table.get("upstream")
-    if upstream is not None:
-        _check(upstream, "[upstream]", {"pr": int}, {"commit": str, "release": str})
-    return Fix(
-        name=folder.name,
-        summary=table["summary"],
-        symptom=table.get("symptom", ""),
-        requires=_strings(table, "requires"),
-        variants=variants,
-        upstream=Upstream(**upstream) if upstream else None,
-        feature=tuple(_probe(entry, "[[feature]]") for entry in table.get("feature", [])),
-        fixed=tuple(_probe(entry, "[[fixed]]") for entry in table.get("fixed", [])),
-        proofs=tuple(_proof(entry, folder) for entry in table.get("proof", [])),
-        guards=_tests(_strings(table, "guards"), folder),
-        folder=folder,
-    )
-
-
-def _check(table: Any, where: str, required: dict[str, type], optional: dict[str, Any]) -> None:
-    if not isinstance(table, dict):
-        raise ValueError(f"{where} must be a table")
-    known = required | optional
-    for key, value in table.items():
-        if key not in known:
-            raise ValueError(f"{where} has the unknown key {key!r}; it takes {', '.join(known)}")
-        if not isinstance(value, known[key]):
-            raise ValueError(f"`{key}` in {where} must be of type {known[key].__name__}")
-    if missing := [key for key in required if key not in table]:
-        raise ValueError(f"{where} lacks `{missing[0]}`")
-
-
-def _strings(table: dict[str, Any], key: str) -> tuple[str, ...]:
-    if not all(isinstance(value, str) for value in table.get(key, [])):
-        raise ValueError(f"`{key}` must be a list of strings")
-    return tuple(table.get(key, []))
-
-
-def _regex(pattern: str | None) -> None:
-    try:
-        re.compile(pattern or "")
-    except re.error as error:
-        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
-
-
-def _probe(entry: Any, where: str) -> Probe:
-    _check(entry, where, {"path": str}, {"contains": str, "lacks": str})
-    if not is_torch_path(entry["path"]):
-        raise ValueError(f"{entry['path']!r} in {where} is outside the torch package")
-    _regex(entry.get("contains"))
-    _regex(entry.get("lacks"))
-    return Probe(**entry)
-
-
-def _proof(entry: Any, folder: Path) -> Proof:
-    _check(entry, "[[proof]]", {"tests": list, "symptom": str}, {})
-    _regex(entry["symptom"])
-    return Proof(_tests(_strings(entry, "tests"), folder), entry["symptom"])
-
-
-def _tests(patterns: tuple[str, ...], folder: Path) -> tuple[str, ...]:
-    """A test file beside fix.toml joins the suite in a folder named after the fix."""
-    own = [pattern for pattern in patterns if (folder / pattern.partition("::")[0]).is_file()]
-    return tuple(f"{folder.name}/{p}" if p in own else p for p in patterns)

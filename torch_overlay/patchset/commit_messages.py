@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from torch_overlay.patchset.fixes import TRAILER, Fix, Variant
+from torch_overlay.patchset.fixes import PART_TRAILER, TRAILER, Fix, Variant
 
 
 def lineage(fix: Fix) -> str:
@@ -16,11 +16,13 @@ def lineage(fix: Fix) -> str:
     return f"This re-implements {source}. The code is torch-overlay's, not a copy of that change."
 
 
-def compose(fix: Fix, variant: Variant, branch: str | None = None, remark: str = "") -> str:
-    """The patch's own subject and reasons, then the lineage, the test plan and the trailer."""
-    text = re.sub(rf"^{TRAILER}:.*\n?", "", variant.message, flags=re.M).strip()
-    subject, _, body = (text or fix.summary).partition("\n\n")
+def compose(
+    fix: Fix, index: int, variant: Variant, branch: str | None = None, remark: str = ""
+) -> str:
+    """The patch's own subject and reasons, then the lineage, the test plan and the trailers."""
+    subject, _, body = (without_trailers(variant.message) or fix.summary).partition("\n\n")
     why, *test_plan = re.split(r"^(?=Test Plan:)", body, maxsplit=1, flags=re.M | re.I)
+    part = f"\n{PART_TRAILER}: {index + 1}/{len(fix.series)}" if len(fix.series) > 1 else ""
     paragraphs = [
         " ".join([*([f"[{branch}]"] if branch else []), *subject.split()]),
         why.strip() or fix.summary,
@@ -28,6 +30,20 @@ def compose(fix: Fix, variant: Variant, branch: str | None = None, remark: str =
             f"{lineage(fix)} {remark}", 72, break_long_words=False, break_on_hyphens=False
         ),
         *(test_plan or [f"Test Plan:\ntorch-overlay verify {fix.name}"]),
-        f"{TRAILER}: {fix.name}",
+        f"{TRAILER}: {fix.name}{part}",
     ]
     return "\n\n".join(paragraph.strip() for paragraph in paragraphs) + "\n"
+
+
+def without_trailers(message: str) -> str:
+    return re.sub(rf"^({TRAILER}|{PART_TRAILER}):.*\n?", "", message, flags=re.M).strip()
+
+
+def with_trailer(message: str, name: str) -> str:
+    return f"{without_trailers(message)}\n\n{TRAILER}: {name}"
+
+
+def patches_in(message: str) -> list[tuple[str, int]]:
+    """The fix and the place in its series of each patch that a commit, or a squash, holds."""
+    pattern = rf"^ *{TRAILER}: *(\S+)(?: *\n *{PART_TRAILER}: *(\d{{1,6}}))?"
+    return [(name, int(part or 1) - 1) for name, part in re.findall(pattern, message, re.M)]

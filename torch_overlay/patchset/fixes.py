@@ -1,45 +1,40 @@
-"""What a fix is: its description, its probes, its proofs and its patch files."""
+"""What a fix is: its description, its probes, its proofs and its patches."""
 
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from torch_overlay.patchset import diffs
+from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.diffs import FileDiff
-from torch_overlay.planning.trees import Tree
+from torch_overlay.patchset.versions import Span
 
 TRAILER = "Overlay-Fix"
+PART_TRAILER = "Overlay-Patch"  # as in `2/3`, where a fix is a series
 
 
 @dataclass(frozen=True)
 class Variant:
-    """One patch file. It serves the release in its name and the later ones that it fits."""
+    """One patch as it is on the release in its name, and on the later ones that it fits."""
 
     name: str
-    text: bytes
+    head: bytes  # mail headers and the commit message
     diffs: tuple[FileDiff, ...]
-
-    @classmethod
-    def parse(cls, name: str, text: bytes) -> "Variant":
-        text = text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
-        return cls(name, text, diffs.parse(text))
 
     @property
     def paths(self) -> set[str]:
         return {diff.path for diff in self.diffs}
 
     @property
-    def lines_matched(self) -> int:
-        """Context lines, which a tree must have before the patch goes on and after."""
-        return sum(len(hunk.lines) - hunk.changed for diff in self.diffs for hunk in diff.hunks)
+    def text(self) -> bytes:
+        return mailbox.render(self.message or self.name, self.diffs)
 
     @cached_property
     def message(self) -> str:
         """The commit message, as `git am` would take it."""
         from email import message_from_string, policy
 
-        head = re.split(r"^(?:---$|diff --git )", self.text.decode(errors="replace"), flags=re.M)[0]
+        head = re.split(r"^(?:---$|diff -)", self.head.decode(errors="replace"), flags=re.M)[0]
         headers, _, body = head.partition("\n\n")
         subject = message_from_string(headers, policy=policy.default)["Subject"]
         if subject is None:
@@ -48,22 +43,17 @@ class Variant:
         return f"{subject}\n\n{body}".strip()
 
 
+Patch = tuple[Variant, ...]  # one commit of a fix, as it is on each release, oldest first
+
+
 @dataclass(frozen=True)
 class Probe:
-    """A question about a tree's content."""
+    """A question about a tree's code."""
 
     path: str
     contains: str | None = None
     lacks: str | None = None
-
-    def matches(self, tree: Tree) -> bool:
-        content = tree.read(self.path)
-        if content is None:
-            return False
-        text = content.decode(errors="replace").replace("\r\n", "\n")
-        if self.contains is not None and not re.search(self.contains, text, re.M):
-            return False
-        return self.lacks is None or not re.search(self.lacks, text, re.M)
+    within: str | None = None  # a function or class, as in `FSDPState._post_forward`
 
 
 @dataclass(frozen=True)
@@ -85,13 +75,19 @@ class Fix:
     summary: str = ""
     symptom: str = ""
     requires: tuple[str, ...] = ()
-    variants: tuple[Variant, ...] = ()
+    series: tuple[Patch, ...] = ()
     upstream: Upstream | None = None
     feature: tuple[Probe, ...] = ()
     fixed: tuple[Probe, ...] = ()
     proofs: tuple[Proof, ...] = ()
     guards: tuple[str, ...] = ()
     folder: Path | None = None
+    releases: Span | None = None  # those that its woven patches were written for
+
+    @property
+    def paths(self) -> set[str]:
+        """Every file that it changes on some release."""
+        return {path for patch in self.series for variant in patch for path in variant.paths}
 
     @property
     def origin(self) -> str:

@@ -1,77 +1,96 @@
 """Writes a change as a patch file for `git am`: the same bytes on every machine, without git."""
 
-import difflib
 import hashlib
 import re
-from email.header import Header
+from collections.abc import Mapping, Sequence
 
-from torch_overlay.patchset.diffs import split_lines
-from torch_overlay.planning.trees import Changes
+from torch_overlay.patchset.diffs import FileDiff, Hunk, split_lines
 
 # The author of patch files, and of commits where the user has no identity or needs none.
 IDENTITY = {"user.name": "torch-overlay", "user.email": "patches@torch-overlay.invalid"}
 AUTHOR = f"{IDENTITY['user.name']} <{IDENTITY['user.email']}>"
-_CONTEXT = 3
+OPENING = f"From {'0' * 40} Mon Sep 17 00:00:00 2001\nFrom: {AUTHOR}\n".encode()
+CONTEXT = 3
+
+Contents = Mapping[str, bytes | None]  # by path; None stands for no file
 
 
-def format_patch(message: str, before: Changes, after: Changes) -> bytes:
+def format_patch(message: str, before: Contents, after: Contents) -> bytes:
     """`before` and `after` hold the content of the same paths."""
+    return render(message, compare(before, after))
+
+
+def compare(before: Contents, after: Contents, context: int = CONTEXT) -> tuple[FileDiff, ...]:
+    return tuple(
+        FileDiff(
+            path,
+            hunks(before[path] or b"", after[path] or b"", context),
+            creates=before[path] is None,
+            deletes=after[path] is None,
+            blobs=f"{blob_id(before[path])}..{blob_id(after[path])}",
+        )
+        for path in sorted(after)
+        if after[path] != before[path]
+    )
+
+
+def render(message: str, diffs: Sequence[FileDiff]) -> bytes:
+    sections = (file_header(d) + b"".join(map(hunk_text, d.hunks)) for d in diffs)
+    return OPENING + message_text(message) + _diffstat(diffs) + b"".join(sections)
+
+
+def message_text(message: str) -> bytes:
+    """From the subject to the `---` line."""
+    from email.header import Header
+
     subject, _, body = message.strip().partition("\n\n")
     subject = " ".join(subject.split())
-    paths = sorted(path for path in after if after[path] != before[path])
-    hunks = {path: _hunks(before[path] or b"", after[path] or b"") for path in paths}
     head = [
-        f"From {'0' * 40} Mon Sep 17 00:00:00 2001",
-        f"From: {AUTHOR}",
-        f"Subject: [PATCH] {subject if subject.isascii() else Header(subject, 'utf-8').encode()}",
+        f"Subject: [PATCH] {subject if subject.isascii() else Header(subject, 'utf-8').encode()}"
     ]
     if not message.isascii():
         head += ["MIME-Version: 1.0", "Content-Type: text/plain; charset=UTF-8"]
-    # git takes such a line for the end of the message.
-    body = re.sub(r"^(?=---\s|---$|diff -|Index: )", " ", body, flags=re.M)
-    head += ["", *([body] if body else []), "---", *_diffstat(hunks), "", ""]
-    sections = (_header(p, before[p], after[p]) + b"".join(hunks[p]) for p in paths)
-    return "\n".join(head).encode() + b"".join(sections)
+    # Such a line would be taken for the end of the message, or for a part of the format.
+    body = re.sub(r"^(?=---\s|---$|diff -|Index: |From \w{40}|#only |#all$)", " ", body, flags=re.M)
+    return "\n".join([*head, "", *([body] if body else []), "---", ""]).encode()
 
 
-def _diffstat(hunks: dict[str, list[bytes]]) -> list[str]:
-    def count(sign: bytes, *paths: str) -> int:
-        return sum(line.startswith(sign) for path in paths for line in hunks[path])
-
-    width = max(map(len, hunks), default=0)
-    return [
-        *(f" {path:<{width}} | +{count(b'+', path)} -{count(b'-', path)}" for path in hunks),
-        f" {len(hunks)} file{'s' * (len(hunks) != 1)} changed, "
-        f"{count(b'+', *hunks)} insertions(+), {count(b'-', *hunks)} deletions(-)",
-    ]
-
-
-def _header(path: str, old: bytes | None, new: bytes | None) -> bytes:
-    tab = "\t" if " " in path else ""
-    index = f"index {_blob_id(old)}..{_blob_id(new)}"
-    lines = [
-        f"diff --git a/{path} b/{path}",
-        *(["new file mode 100644"] if old is None else []),
-        *(["deleted file mode 100644"] if new is None else []),
-        index if old is None or new is None else f"{index} 100644",
-        "--- /dev/null" if old is None else f"--- a/{path}{tab}",
-        "+++ /dev/null" if new is None else f"+++ b/{path}{tab}",
-    ]
+def file_header(diff: FileDiff) -> bytes:
+    path, tab = diff.path, "\t" if " " in diff.path else ""
+    lines = [f"diff --git a/{path} b/{path}"]
+    lines += ["new file mode 100644"] * diff.creates + ["deleted file mode 100644"] * diff.deletes
+    sides = (None, b"") if diff.creates else (b"", None)
+    if blobs := diff.blobs if diff.hunks else "..".join(map(blob_id, sides)):
+        lines += [f"index {blobs}" + ("" if diff.creates or diff.deletes else " 100644")]
+    if diff.hunks:
+        lines += ["--- /dev/null" if diff.creates else f"--- a/{path}{tab}"]
+        lines += ["+++ /dev/null" if diff.deletes else f"+++ b/{path}{tab}"]
     return "".join(f"{line}\n" for line in lines).encode()
 
 
-def _blob_id(content: bytes | None) -> str:
+def hunk_text(hunk: Hunk) -> bytes:
+    sizes = len(hunk.old_lines), len(hunk.reversed.old_lines)
+    header = b"@@ -%d,%d +%d,%d @@ " % (hunk.old_start, sizes[0], hunk.new_start, sizes[1])
+    lines = [(header + hunk.scope).rstrip() + b"\n", *hunk.lines]
+    return b"".join(
+        line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+        for line in lines
+    )
+
+
+def blob_id(content: bytes | None) -> str:
     if content is None:
         return "0" * 40
     return hashlib.sha1(b"blob %d\0%s" % (len(content), content), usedforsecurity=False).hexdigest()
 
 
-def _hunks(old: bytes, new: bytes) -> list[bytes]:
-    """The lines of a diff, with more context where three lines would fit in two places."""
+def hunks(old: bytes, new: bytes, context: int = CONTEXT) -> tuple[Hunk, ...]:
+    """With more context where that much would fit in two places."""
+    import difflib
+
     a, b = split_lines(old), split_lines(new)
     matcher = difflib.SequenceMatcher(None, a, b)
     codes = list(matcher.get_opcodes())
-    context = _CONTEXT
     while True:
         matcher.opcodes = list(codes)  # type: ignore[attr-defined]  # grouping trims it in place
         groups = list(matcher.get_grouped_opcodes(context))
@@ -81,20 +100,45 @@ def _hunks(old: bytes, new: bytes) -> list[bytes]:
         ):
             break
         context += 1
-    lines = []
+    found, done = [], 0
     for group, (i, j, k, m) in zip(groups, spans, strict=True):
-        scope = next((line for line in reversed(a[:i]) if re.match(rb" *(def|class) ", line)), b"")
-        header = b"@@ -%d,%d +%d,%d @@ " % (i + (j > i), j - i, k + (m > k), m - k)
-        lines.append((header + scope.strip()).rstrip() + b"\n")
+        lead = _rest_of_import(a, done, i)
+        lines = [b" " + line for line in a[i - lead : i]]
         for tag, a_from, a_to, b_from, b_to in group:
             lines += [(b" " if tag == "equal" else b"-") + line for line in a[a_from:a_to]]
             lines += [b"+" + line for line in b[b_from:b_to] if tag != "equal"]
-    return [
-        line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
-        for line in lines
-    ]
+        found.append(Hunk(i - lead + (j > i), k - lead + (m > k), tuple(lines), scope_of(a[:i])))
+        done = j
+    return tuple(found)
+
+
+def scope_of(above: Sequence[bytes]) -> bytes:
+    """The start of the last `def` or `class` line. Its arguments differ between releases."""
+    found = (re.match(rb" *((async +)?def|class) +\w+", line) for line in reversed(above))
+    return next((each[0].strip() for each in found if each), b"")
+
+
+def _rest_of_import(lines: list[bytes], limit: int, start: int) -> int:
+    """How many more lines a hunk needs above to show from which module its names are imported."""
+    at = start
+    while limit < at < len(lines) and re.fullmatch(rb" +\w+( as \w+)?,\n", lines[at]):
+        at -= 1
+    return start - at if at < start and re.match(rb"from \S+ import \(", lines[at]) else 0
 
 
 def _unique(text: bytes, lines: list[bytes]) -> bool:
     text, wanted = b"\n" + text, b"\n" + b"".join(lines)
     return not lines or text.find(wanted) == text.rfind(wanted)
+
+
+def _diffstat(diffs: Sequence[FileDiff]) -> bytes:
+    def count(sign: bytes, *among: FileDiff) -> int:
+        return sum(line[:1] == sign for d in among for hunk in d.hunks for line in hunk.lines)
+
+    width = max((len(diff.path) for diff in diffs), default=0)
+    rows = [f" {d.path:<{width}} | +{count(b'+', d)} -{count(b'-', d)}\n" for d in diffs]
+    total = (
+        f" {len(diffs)} file{'s' * (len(diffs) != 1)} changed, "
+        f"{count(b'+', *diffs)} insertions(+), {count(b'-', *diffs)} deletions(-)\n\n"
+    )
+    return "".join([*rows, total]).encode()

@@ -1,6 +1,9 @@
 """The torch releases that the patch set covers."""
 
+import itertools
 import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 
 from torch_overlay.errors import OverlayError
 
@@ -29,3 +32,62 @@ def resolve(name: str) -> str:
     if name.count(".") == 2:
         return name
     return next((r for r in reversed(RELEASES) if minor(r) == name), f"{name}.0")
+
+
+Number = tuple[int, int, int]
+_END: Number = (10**9, 0, 0)
+
+
+def number_of(version: str) -> Number:
+    major, middle, last = (*numbers(version), 0, 0, 0)[:3]
+    return major, middle, last
+
+
+@dataclass(frozen=True)
+class Span:
+    """Some releases, written as in `2.5` or `>=2.3,<2.6 or >=2.8`."""
+
+    ranges: tuple[tuple[Number, Number], ...] = (((0, 0, 0), _END),)  # each without its end
+
+    @classmethod
+    def parse(cls, text: str) -> "Span":
+        ranges = []
+        for part in text.split(" or "):
+            low, high = (0, 0, 0), _END
+            for term in part.split(","):
+                found = re.fullmatch(r"\s*(>=|<|)\s*(\d{1,4}\.\d{1,4})(\.\d{1,4})?\s*", term)
+                if not found:
+                    raise ValueError(f"{text!r} is not a span of releases such as '>=2.3,<2.6'")
+                major, middle, last = number = number_of(found[2] + (found[3] or ""))
+                following = (major, middle, last + 1) if found[3] else (major, middle + 1, 0)
+                low = low if found[1] == "<" else number
+                high = {">=": high, "<": number, "": following}[found[1]]
+            ranges.append((low, high))
+        return cls(tuple(ranges))
+
+    def holds(self, number: Number) -> bool:
+        return any(low <= number < high for low, high in self.ranges)
+
+    def __contains__(self, release: str) -> bool:
+        return self.holds(number_of(release))
+
+
+def span_text(chosen: Collection[str], among: Sequence[str]) -> str:
+    """The span that holds the chosen releases and no other. It is open at the ends of `among`."""
+    parts, at = [], 0
+    for inside, group in itertools.groupby(among, chosen.__contains__):
+        end = at + len(list(group))
+        terms = [f">={_short(among[at])}"] if at or end == len(among) else []
+        terms += [f"<{_short(among[end])}"] if end < len(among) else []
+        parts += [",".join(terms)] if inside else []
+        at = end
+    return " or ".join(parts)
+
+
+def _short(release: str) -> str:
+    return minor(release) if release.endswith(".0") else release
+
+
+def known(more: Iterable[str] = ()) -> list[str]:
+    """The releases in our list, and any others, oldest first."""
+    return sorted({*RELEASES, *more}, key=numbers)

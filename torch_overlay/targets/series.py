@@ -16,7 +16,7 @@ def render(planned: Plan) -> dict[str, bytes]:
     """Each patch is a diff against this very tree, so it goes on with no offset or fuzz."""
     return {
         f"{number:04}-{step.fix.name}.patch": format_patch(
-            commit_messages.compose(step.fix, step.variant), step.before, step.after
+            commit_messages.compose(step.fix, step.index, step.variant), step.before, step.after
         )
         for number, step in enumerate(planned.steps, 1)
     }

@@ -6,13 +6,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from torch_overlay.errors import OverlayError
+from torch_overlay.patchset import woven
 from torch_overlay.patchset.catalog import PATCHES, SUITE, Catalog
 
 # Ours win over the target's, so that an old pytest or a plugin there cannot change a verdict.
 _TOOLS = ("pytest", "_pytest", "pluggy", "iniconfig", "expecttest", "torch_overlay")
 # The target's win over ours, since its torch may depend on their versions.
 _SPARES = ("py", "packaging", "pygments", "typing_extensions", "exceptiongroup", "tomli")
-_NOT_TESTS = shutil.ignore_patterns("__pycache__", ".*", "*.patch")
+_NOT_TESTS = shutil.ignore_patterns("__pycache__", ".*", "*.patch", "*.diff")
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,15 @@ def lend(catalog: Catalog, folder: Path) -> Loan:
     (suite / "pytest.ini").write_text("[pytest]\n")
     own_tests = []
     for fix in catalog.fixes:
-        if fix.folder and fix.folder.parent != PATCHES and any(fix.folder.rglob("*.py")):
+        if fix.folder and fix.folder.parent != PATCHES and _has_tests(fix.folder):
             own_tests.append(suite / fix.name)
             _copy(fix.folder, suite / fix.name)
             (suite / fix.name / "__init__.py").touch()  # two fixes may name a test file alike
     return Loan(folder / "tools", folder / "spares", suite, tuple(own_tests))
+
+
+def _has_tests(folder: Path) -> bool:
+    return any(not path.is_relative_to(folder / woven.MODULES) for path in folder.rglob("*.py"))
 
 
 def _copy(source: Path, copy: Path) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from torch_overlay.patchset.fixes import Fix
-from torch_overlay.planning import plan
+from torch_overlay.planning import plan, stacking
 from torch_overlay.planning.plan import State, Status
 from torch_overlay.planning.trees import ChangedTree, changes_between
 from torch_overlay.targets.target import Subject
@@ -64,7 +64,7 @@ def proof_tests(*fixes: Fix) -> tuple[str, ...]:
 
 def schedule(subject: Subject, chosen: Sequence[Fix], settings: Settings) -> Schedule:
     catalog = subject.catalog
-    peeled, _ = plan.peel(subject.actual, catalog)
+    peeled, _ = stacking.peel(subject.actual, catalog)
     bare = ChangedTree(subject.torch.tree, {**subject.actual.changes, **peeled.changes})
     made = Schedule(subject, {s.fix.name: s for s in plan.make(bare, catalog).statuses})
     in_state = {state: [f for f in chosen if made.found[f.name].state is state] for state in State}
@@ -72,7 +72,10 @@ def schedule(subject: Subject, chosen: Sequence[Fix], settings: Settings) -> Sch
     def having(fixes: Sequence[Fix]) -> ChangedTree:
         return ChangedTree(bare.base, {**bare.changes, **plan.make(bare, catalog, fixes).changes})
 
-    made.stuck = in_state[State.APPLIED] + [fix for fix in chosen if made.found[fix.name].edited]
+    ours = {s.fix.name: s for s in subject.statuses if s.state is not State.UPSTREAM}
+    edited = {name for name, s in ours.items() if s.edited or made.found[name].edited}
+    made.stuck = [f for f in chosen if f in in_state[State.APPLIED] or f.name in edited]
+    in_state[State.NEEDED] = [fix for fix in in_state[State.NEEDED] if fix not in made.stuck]
     patched = made.patched = in_state[State.NEEDED] + made.stuck
     made.wide = EVERYTHING if patched and not settings.quick else proof_tests(*patched)
     made.start = made.add("no fix", subject.stock if made.stuck else bare, made.wide)

@@ -14,7 +14,7 @@ from .project import ROOT
 
 WORKER = """
 import sys
-from torch_overlay.testing.leases import lease
+from torch_overlay.testing.devices.leases import lease
 print("asking", flush=True)
 with lease(sys.argv[1], 8, int(sys.argv[2])) as gpus:
     print(*gpus, flush=True)

@@ -4,19 +4,18 @@ Such a fix no longer matches its patch file. But it has a commit that carries it
 while that commit's change stands, the change itself serves as one more variant of the fix.
 """
 
-import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+from torch_overlay.patchset import commit_messages, mailbox
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.diffs import DamagedDiff
+from torch_overlay.patchset.diffs import is_torch_path
 from torch_overlay.patchset.fixes import TRAILER, Fix, Variant
-from torch_overlay.patchset.mailbox import format_patch
-from torch_overlay.planning import plan
+from torch_overlay.planning import plan, stacking
 from torch_overlay.planning.plan import Plan, State, Status
+from torch_overlay.planning.stacking import Key
 from torch_overlay.planning.trees import Changes, Tree
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.git_trees import CommitTree, WorkTree
@@ -28,88 +27,81 @@ def plan_for(
     tree: CommitTree | WorkTree,
     catalog: Catalog,
     chosen: Sequence[Fix],
-    settled: Mapping[str, str] | None = None,
+    vouched: Mapping[Key, str] | None = None,
 ) -> Plan:
-    """`plan.make` with history. `settled` fixes are known to be there; each has its detail."""
-    settled = dict(settled or {})
-    planned = _plan_around(tree, catalog, chosen, settled)
-    if not any(status.detail for status in planned.statuses):
-        return planned  # neither a conflict nor a merge
+    """`plan.make` with history."""
+    vouched = dict(vouched or {})
+    planned = plan.make(tree, catalog, chosen, vouched)
+    if not any(map(_is_in_doubt, planned.statuses)):
+        return planned
     standing = _standing(tree, catalog)
-    catalog = _adapted(tree, catalog, standing)
-    details = {name: f"as in commit {commit[:10]}" for name, commit in standing.items()}
+    adapted = _adapted(tree, catalog, standing)
     while True:
-        planned = _plan_around(tree, catalog, chosen, settled)
-        conflicts = (s.fix.name for s in planned.statuses if s.state is State.CONFLICT)
+        planned = plan.make(tree, adapted, [adapted.get(fix.name) for fix in chosen], vouched)
+        unexplained = (
+            s.fix.name for s in planned.statuses if s.state is State.CONFLICT or s.edited
+        )
         # Edited since its commit. One at a time, as a fix shares its prerequisite's conflict.
-        edited = next((name for name in conflicts if name in standing), None)
-        if edited is None:
+        keys = ([k for k in standing if k[0] == name and k not in vouched] for name in unexplained)
+        if not (edited := next(filter(None, keys), None)):
             break
-        settled[edited] = f"edited since commit {standing[edited][:10]}"
-    statuses = (
-        replace(s, detail=details[s.fix.name])
-        if s.state is State.APPLIED and s.variant and s.variant.name == _FROM_COMMIT
-        else s
-        for s in planned.statuses
-    )
-    return Plan(tuple(statuses), planned.steps)
+        vouched |= {key: f"edited since commit {standing[key][:10]}" for key in edited}
+
+    def explained(status: Status) -> Status:
+        status = replace(status, fix=catalog.get(status.fix.name))
+        for index, variant in enumerate(status.variants if status.state is State.APPLIED else ()):
+            if variant.name == _FROM_COMMIT and (status.fix.name, index) not in vouched:
+                return replace(
+                    status, detail=f"as in commit {standing[status.fix.name, index][:10]}"
+                )
+        return status
+
+    return replace(planned, statuses=tuple(map(explained, planned.statuses)))
 
 
 def with_adaptations(tree: CommitTree | WorkTree, catalog: Catalog) -> Catalog:
     """The catalog with which merged fixes come off the tree exactly."""
-    if not any(status.detail for status in plan.make(tree, catalog).statuses):
+    if not any(map(_is_in_doubt, plan.make(tree, catalog).statuses)):
         return catalog
     return _adapted(tree, catalog, _standing(tree, catalog))
 
 
-def commits_by_fix(git: Git, *revisions: str) -> dict[str, list[str]]:
-    """The commits that carry each fix's trailer, newest first."""
+def fixes_in(git: Git, *revisions: str) -> list[str]:
+    return list(dict.fromkeys(name for name, _ in _commits_by_patch(git, *revisions)))
+
+
+def _is_in_doubt(status: Status) -> bool:
+    """Searching PyTorch's history takes seconds, so it is done only for a conflict or a merge."""
+    return bool(status.detail) or status.edited
+
+
+def _commits_by_patch(git: Git, *revisions: str) -> dict[Key, list[str]]:
+    """The commits that carry each patch's trailers, newest first."""
     options = ("-z", "--no-show-signature", "--format=%H%n%B", "-F", f"--grep={TRAILER}:")
-    commits: dict[str, list[str]] = {}
+    commits: dict[Key, list[str]] = {}
     for entry in git.fields("log", *options, *revisions, "--"):
-        for name in re.findall(rf"^ *{TRAILER}: *(\S+)", entry, re.M):
-            commits.setdefault(name, []).append(entry.split()[0])
+        for key in commit_messages.patches_in(entry):
+            commits.setdefault(key, []).append(entry.split()[0])
     return commits
-
-
-def _plan_around(
-    tree: Tree, catalog: Catalog, chosen: Sequence[Fix], settled: Mapping[str, str]
-) -> Plan:
-    wanted = catalog.with_prerequisites(chosen)
-    rest = Catalog(
-        tuple(
-            replace(fix, requires=tuple(name for name in fix.requires if name not in settled))
-            for fix in catalog.fixes
-            if fix.name not in settled
-        )
-    )
-    planned = plan.make(tree, rest, [rest.get(f.name) for f in wanted if f.name not in settled])
-    found = {status.fix.name: status for status in planned.statuses}
-    statuses = (
-        replace(found[fix.name], fix=fix)
-        if fix.name in found
-        else Status(fix, State.APPLIED, None, settled[fix.name])
-        for fix in wanted
-    )
-    return Plan(tuple(statuses), planned.steps)
 
 
 def _head(tree: CommitTree | WorkTree) -> CommitTree:
     return tree.head if isinstance(tree, WorkTree) else tree
 
 
-def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[str, str]:
-    """For each fix that no patch file accounts for, its commit, if that is still in force."""
+def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, str]:
+    """For each patch that no patch file accounts for, its commit, if that is still in force."""
     head = _head(tree)
-    commits = commits_by_fix(head.git, head.commit)
-    exact = plan.peel(tree, catalog)[1] if commits else {}
-    standing: dict[str, str] = {}
-    for fix in (fix for fix in reversed(catalog.fixes) if fix.name not in exact):
-        # A fix may rewrite most lines of its prerequisite, and so vouches for it.
-        built_on = any(fix.name in catalog.get(name).requires for name in standing)
-        for commit in commits.get(fix.name, []):
+    commits = _commits_by_patch(head.git, head.commit)
+    exact = stacking.peel(tree, catalog)[1] if commits else {}
+    standing: dict[Key, str] = {}
+    keys = [(fix.name, index) for fix in catalog.fixes for index in range(len(fix.series))]
+    for key in (key for key in reversed(keys) if key not in exact):
+        # A patch may rewrite most lines of an earlier one, and so vouches for it.
+        built_on = any(key[0] in (name, *catalog.get(name).requires) for name, _ in standing)
+        for commit in commits.get(key, []):
             if built_on or _stands(head, commit, tree):
-                standing[fix.name] = commit
+                standing[key] = commit
                 break
     return standing
 
@@ -128,25 +120,23 @@ def _stands(head: CommitTree, commit: str, tree: Tree) -> bool:
     return 2 * kept > total
 
 
-def _adapted(tree: CommitTree | WorkTree, catalog: Catalog, standing: dict[str, str]) -> Catalog:
+def _adapted(tree: CommitTree | WorkTree, catalog: Catalog, standing: dict[Key, str]) -> Catalog:
     folder = _head(tree).git.folder
+    more = {key: _as_variant(folder, commit) for key, commit in standing.items()}
     return Catalog(
         tuple(
-            replace(fix, variants=fix.variants + _as_variant(folder, standing[fix.name]))
-            if fix.name in standing
-            else fix
-            for fix in catalog.fixes
+            replace(f, series=tuple(p + more.get((f.name, n), ()) for n, p in enumerate(f.series)))
+            for f in catalog.fixes
         )
     )
 
 
 @lru_cache(maxsize=64)
 def _as_variant(folder: Path, commit: str) -> tuple[Variant, ...]:
-    if len(commits_by_fix(Git(folder), "--no-walk", commit)) > 1:
-        return ()  # a squash of several fixes is the change of none
-    with suppress(DamagedDiff):  # no change is known, or none that a patch can carry
-        return (Variant.parse(_FROM_COMMIT, format_patch(commit, *_change(folder, commit))),)
-    return ()
+    if len(_commits_by_patch(Git(folder), "--no-walk", commit)) > 1:
+        return ()  # a squash of several patches is the change of none
+    diffs = tuple(d for d in mailbox.compare(*_change(folder, commit)) if is_torch_path(d.path))
+    return (Variant(_FROM_COMMIT, commit.encode(), diffs),) if diffs else ()
 
 
 @lru_cache(maxsize=64)

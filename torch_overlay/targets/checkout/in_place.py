@@ -1,15 +1,17 @@
 """`apply` and `revert` in the user's own work tree."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 
 from torch_overlay.errors import ConflictError, OverlayError
 from torch_overlay.patchset import commit_messages
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix
-from torch_overlay.planning import plan
+from torch_overlay.planning import stacking
+from torch_overlay.planning.applying import Misfit
 from torch_overlay.planning.plan import Plan, State
-from torch_overlay.planning.trees import Changes, FolderTree
+from torch_overlay.planning.trees import Changes, FolderTree, changes_between
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import history, writing
 from torch_overlay.targets.checkout.git_trees import AsCommitted, WorkTree
@@ -61,7 +63,7 @@ def commit(work: WorkTree, planned: Plan, *, hooks: bool) -> None:
         for step in planned.steps:
             writing.stage(git, step.after)
             message = commit_messages.compose(
-                step.fix, step.variant, release[0] if release else None
+                step.fix, step.index, step.variant, release[0] if release else None
             )
             writing.commit(git, step.fix.name, message, only=step.after)
     except BaseException:
@@ -74,23 +76,29 @@ def commit(work: WorkTree, planned: Plan, *, hooks: bool) -> None:
 def reverting(work: WorkTree, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[list[str], Changes]:
     """The chosen fixes that are on and those built on them, and the files without them."""
     names = {fix.name for fix in chosen}
-    catalog = history.with_adaptations(work, catalog)
-    on = history.plan_for(work, catalog, catalog.fixes).statuses
-    applied = {status.fix.name for status in on if status.state is State.APPLIED}
-    going = _with_dependents(catalog, names & applied)
-    bare, found = plan.peel(work, Catalog(tuple(f for f in catalog.fixes if f.name in going)))
-    edited = {s.fix.name for s in on if s.edited}
-    if stuck := sorted((going & applied | names & edited) - set(found)):
-        raise ConflictError(
-            f"cannot revert {', '.join(stuck)}: the lines of the patch, or around it, have changed",
-            "Nothing was changed. Undo its commit with `git revert`, or name the other fixes.",
-        )
-    return list(found), bare.changes
-
-
-def _with_dependents(catalog: Catalog, names: Collection[str]) -> set[str]:
-    found = set(names)
-    for fix in catalog.fixes:
-        if found & set(fix.requires):
-            found.add(fix.name)
-    return found
+    statuses = history.plan_for(work, catalog, catalog.fixes).statuses
+    bare, found = stacking.peel(work, history.with_adaptations(work, catalog))
+    applied = {s.fix.name for s in statuses if s.state is State.APPLIED}
+    on = applied | {name for name, _ in found}
+    going = {fix.name for fix in catalog.with_dependants(names & on)} & on
+    whole = {
+        f.name for f in catalog.fixes if all((f.name, n) in found for n in range(len(f.series)))
+    }
+    edited = {s.fix.name for s in statuses if s.edited and s.state is State.CONFLICT}
+    stuck = going & applied - whole | names & edited
+    if not stuck and not going:
+        return [], {}
+    if not stuck:
+        with suppress(Misfit):
+            rest = stacking.stacked(
+                bare, (item for item in found.items() if item[0][0] not in going)
+            )
+            paths = {path for (name, _), v in found.items() if name in going for path in v.paths}
+            return [n for n in catalog.names[::-1] if n in going], changes_between(
+                work, rest, paths
+            )
+    raise ConflictError(
+        f"cannot revert {', '.join(sorted(stuck or going))}: "
+        "the lines of the patch, or around it, have changed",
+        "Nothing was changed. Undo its commit with `git revert`, or name the other fixes.",
+    )

@@ -1,12 +1,11 @@
 """Lays a checkout's Python over an installed torch, and names what that cannot cover."""
 
-import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from torch_overlay.errors import OverlayError
-from torch_overlay.patchset import versions
+from torch_overlay.patchset import mailbox, versions
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix
 from torch_overlay.planning.plan import State
@@ -119,11 +118,9 @@ def _is_shipped_alike(source: Source, stock: Tree, path: str) -> bool:
 def _difference(source: Source, stock: Tree, path: str) -> bytes | None:
     """The checkout's content, where it is not the install's."""
     installed = stock.read(path)
-    if isinstance(source, CommitTree) and installed is not None:
-        # By id, which spares a partial clone from fetching every file.
-        blob = b"blob %d\0%s" % (len(installed), installed)
-        if source.blobs.get(path) == hashlib.sha1(blob, usedforsecurity=False).hexdigest():
-            return None
+    # By id, which spares a partial clone from fetching every file.
+    if isinstance(source, CommitTree) and source.blobs.get(path) == mailbox.blob_id(installed):
+        return None
     content = source.read(path)
     if content is None:
         return None

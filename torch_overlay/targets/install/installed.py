@@ -7,10 +7,10 @@ from functools import cached_property
 
 from torch_overlay.errors import ConflictError
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.diffs import Misfit
 from torch_overlay.patchset.fixes import Fix
-from torch_overlay.planning import plan
-from torch_overlay.planning.plan import Plan, State
+from torch_overlay.planning import detection, plan, stacking
+from torch_overlay.planning.applying import Misfit
+from torch_overlay.planning.plan import Plan, State, Status
 from torch_overlay.planning.trees import ChangedTree, Changes, changes_between
 from torch_overlay.system import console
 from torch_overlay.system.locking import locked
@@ -47,10 +47,18 @@ class Installed:
         """The states as they are, and what would change on disk with the chosen fixes on."""
         if self.touched:
             planned = plan.make(self.target.tree, catalog, chosen)
-            return planned, planned.changes
+            return replace(
+                planned, statuses=tuple(map(self._if_edited, planned.statuses))
+            ), planned.changes
         whole = self._from_originals(catalog, chosen)
-        stored = {fix.name: fix.variants[0].diffs for fix in self.journal.fixes}
-        kept = {s.fix.name for s in whole.steps if stored.get(s.fix.name) == s.variant.diffs}
+        changes = plan.view(self.target.tree, self.originals, whole)
+        stored = {fix.name: fix for fix in self.journal.fixes}
+        kept = {
+            fix.name
+            for fix in _as_planned(whole)
+            if fix.name in stored
+            and (not changes or _substance(fix) == _substance(stored[fix.name]))
+        }
         shown = {fix.name for fix in catalog.with_prerequisites(chosen)}
         statuses = []
         for status in whole.statuses:
@@ -62,12 +70,12 @@ class Installed:
             if name in shown or status.state is State.CONFLICT:
                 statuses.append(status)
         steps = tuple(step for step in whole.steps if step.fix.name not in kept)
-        return Plan(tuple(statuses), steps), plan.view(self.target.tree, self.originals, whole)
+        return Plan(tuple(statuses), steps), changes
 
     def bare(self, catalog: Catalog) -> ChangedTree:
         """The tree with none of our patches, however they got there."""
         start = ChangedTree(self.target.tree, {}) if self.touched else self.originals
-        peeled, _ = plan.peel(start, catalog)
+        peeled, _ = stacking.peel(start, catalog)
         return ChangedTree(self.target.tree, {**start.changes, **peeled.changes})
 
     def applying(self, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[Plan, Rewrite | None]:
@@ -78,19 +86,19 @@ class Installed:
         whole = self._from_originals(catalog, chosen)
         whole.refuse_conflicts(self.target.version)
         self._refuse_edited(set(changes))
-        fixes = tuple(replace(step.fix, variants=(step.variant,)) for step in whole.steps)
-        return planned, self._rewrite(fixes, whole.changes)
+        return planned, self._rewrite(_as_planned(whole), whole.changes)
 
     def reverting(self, names: set[str]) -> tuple[list[str], Rewrite | None]:
         """Take off the named fixes and those that require them; plan the rest again."""
         gone: list[str] = []
-        changes: dict[str, bytes | None] = {}
+        stack = stacking.Stack(self.originals)
         for fix in self.journal.fixes:
             if fix.name in names or set(fix.requires) & set(gone):
                 gone.append(fix.name)
                 continue
             try:
-                changes |= plan.patch(ChangedTree(self.originals, changes), fix.variants[0].diffs)
+                for index, (variant,) in enumerate(fix.series):
+                    stack.push((fix.name, index), variant)
             except Misfit as misfit:
                 raise ConflictError(
                     f"cannot revert {', '.join(gone)} and keep {fix.name}",
@@ -100,18 +108,24 @@ class Installed:
         if not gone and not self.reinstalled:
             return [], None
         kept = tuple(fix for fix in self.journal.fixes if fix.name not in gone)
-        return gone, self._rewrite(kept, changes)
+        return gone, self._rewrite(kept, stack.changes)
 
     def reversing(self, catalog: Catalog, names: set[str]) -> tuple[list[str], Rewrite | None]:
         """Take off patches that no journal covers, by reversing them."""
         if self.journal.fixes:
             raise ConflictError("this torch has a journal", "Run `torch-overlay revert` first.")
-        for fix in catalog.fixes:
-            names = names | {fix.name} if set(fix.requires) & names else names
-        subset = Catalog(tuple(fix for fix in catalog.fixes if fix.name in names))
-        peeled, found = plan.peel(self.originals, subset)
+        going = Catalog(tuple(catalog.with_dependants(names)))
+        peeled, found = stacking.peel(self.originals, going, beside=catalog)
         rewrite = replace(self._rewrite((), peeled.changes), journaled=False)
-        return list(found), rewrite if found else None
+        return list(dict.fromkeys(name for name, _ in reversed(found))), rewrite if found else None
+
+    def _if_edited(self, status: Status) -> Status:
+        """A probe cannot tell our own patch, once edited, from upstream's fix. The journal can."""
+        is_ours = any(fix.name == status.fix.name for fix in self.journal.fixes)
+        if not is_ours or status.state not in (State.UPSTREAM, State.CONFLICT):
+            return status
+        detail = "its lines were edited since `apply`, or are of another revision"
+        return replace(status, state=State.CONFLICT, detail=detail, edited=True)
 
     def _from_originals(self, catalog: Catalog, chosen: Sequence[Fix]) -> Plan:
         """Plan the chosen fixes together with those that are on, which keep their revision."""
@@ -174,6 +188,19 @@ def writing(target: Interpreter) -> Iterator[Installed]:
             done = transaction.recover(target.root, _build(target))
             console.note(f"recovered: {done} an interrupted apply or revert in {target.path}")
         yield _open(target)
+
+
+def _as_planned(planned: Plan) -> tuple[Fix, ...]:
+    """Each fix that goes on, with just the variants that do."""
+    fixes: dict[str, Fix] = {}
+    for step in planned.steps:
+        fix = fixes.get(step.fix.name) or replace(step.fix, series=())
+        fixes[fix.name] = replace(fix, series=(*fix.series, (step.variant,)))
+    return tuple(fixes.values())
+
+
+def _substance(fix: Fix) -> list[object]:
+    return [detection.substance(variant.diffs) for (variant,) in fix.series]
 
 
 def _in_torch(path: str) -> bool:

@@ -3,11 +3,12 @@
 import base64
 import json
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from torch_overlay.errors import OverlayError
+from torch_overlay.patchset import parsing
 from torch_overlay.patchset.diffs import is_torch_path
 from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.targets.install.transaction import STATE_FOLDER, File, digest, is_inside
@@ -26,7 +27,7 @@ class Entry:
 @dataclass(frozen=True)
 class Journal:
     build: str  # tells this torch from the one that replaces it
-    fixes: tuple[Fix, ...] = ()  # in order, each with the one variant that went on
+    fixes: tuple[Fix, ...] = ()  # in order, each with the variants that went on
     files: dict[str, Entry] = field(default_factory=dict)  # RECORD among them
     folders: frozenset[str] = frozenset()  # those that we made
 
@@ -38,10 +39,11 @@ def dump(journal: Journal) -> bytes:
             {
                 "name": fix.name,
                 "requires": list(fix.requires),
-                "variant": fix.variants[0].name,
-                "patch": _pack(fix.variants[0].text),
+                "variant": variant.name,
+                "patch": _pack(variant.text),
             }
             for fix in journal.fixes
+            for (variant,) in fix.series
         ],
         "files": {
             path: {
@@ -80,14 +82,11 @@ def load(root: Path) -> Journal | None:
 
 
 def _parse(body: dict[str, Any]) -> Journal:
-    fixes = tuple(
-        Fix(
-            fix["name"],
-            requires=tuple(fix["requires"]),
-            variants=(Variant.parse(fix["variant"], _unpack(fix["patch"])),),
-        )
-        for fix in body["fixes"]
-    )
+    fixes: dict[str, Fix] = {}
+    for entry in body["fixes"]:  # one for each patch of a series
+        (commit,) = parsing.parse(_unpack(entry["patch"]))
+        fix = fixes.get(entry["name"]) or Fix(entry["name"], requires=tuple(entry["requires"]))
+        fixes[fix.name] = replace(fix, series=(*fix.series, (Variant(entry["variant"], *commit),)))
     files = {
         path: Entry(
             _load_file(entry["original"]) if entry["original"] else None,
@@ -99,7 +98,7 @@ def _parse(body: dict[str, Any]) -> Journal:
     paths = [*files, *body["folders"], *(name for e in files.values() for name in e.bytecode)]
     if not all(is_torch_path(p) or (is_inside(p) and p.endswith("/RECORD")) for p in paths):
         raise ValueError("it names a path outside torch")
-    return Journal(body["build"], fixes, files, frozenset(body["folders"]))
+    return Journal(body["build"], tuple(fixes.values()), files, frozenset(body["folders"]))
 
 
 def _checksum(body: dict[str, Any]) -> str | None:

@@ -1,0 +1,69 @@
+"""What `verify` said of each build, kept in the repository with what it was said about."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from devtools.matrix import fitting
+from torch_overlay.patchset import versions
+from torch_overlay.patchset.catalog import SUITE, Catalog
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.planning import plan
+from torch_overlay.system import atomic
+
+FOLDER = Path(__file__).with_name("results")
+_KIT = Path(__file__).parents[2] / "torch_overlay" / "testing"
+
+Evidence = dict[str, Any]
+
+
+def record(release: str, catalog: Catalog, verified: dict[str, Any]) -> Evidence:
+    """From the JSON of `verify`. Nothing of the machine that ran it is kept."""
+    seen, suite = verified["environment"], verified["suite"]
+    return {
+        "build": verified["torch"]["version"],
+        "python": versions.minor(seen["python"]),
+        **{key: seen[key] for key in ("devices", "backend", "standin")},
+        "suite": suite and {when: suite[when] for when in ("before", "after")},
+        "ran_with": _marks(release, catalog, None),
+        "fixes": {
+            entry["name"]: {
+                "verdict": entry["verdict"],
+                "ran_with": _marks(release, catalog, catalog.get(entry["name"])),
+            }
+            for entry in verified["fixes"]
+        },
+    }
+
+
+def keep(release: str, evidence: Evidence, folder: Path = FOLDER) -> None:
+    atomic.write({folder / f"{release}.json": json.dumps(evidence, indent=1).encode() + b"\n"})
+
+
+def kept(folder: Path = FOLDER) -> dict[str, Evidence]:
+    paths = sorted(folder.glob("*.json"), key=lambda path: versions.numbers(path.stem))
+    return {path.stem: json.loads(path.read_bytes()) for path in paths}
+
+
+def is_stale(release: str, catalog: Catalog, evidence: Evidence, fix: Fix | None = None) -> bool:
+    """Whether the patches or tests have changed since: those of the fix, or else any."""
+    entry = evidence["fixes"][fix.name] if fix else evidence
+    return entry["ran_with"] != _marks(release, catalog, fix)
+
+
+def _marks(release: str, catalog: Catalog, fix: Fix | None) -> dict[str, str]:
+    changes = plan.make(fitting.stock(release), catalog, [fix] if fix else None).changes
+    files = [*SUITE.glob("support/*.py"), _KIT / "twins.py", _KIT / "releases.py"]
+    fixes = [fix] if fix else catalog.fixes
+    patterns = [t for f in fixes for t in (*f.guards, *(t for p in f.proofs for t in p.tests))]
+    names = [pattern.partition("::")[0] for pattern in patterns] if fix else ["**/test_*.py"]
+    files += [path for name in names for path in SUITE.glob(name)]
+    tests = {path.name: path.read_bytes().replace(b"\r\n", b"\n") for path in files}
+    judged = [(f.proofs, f.guards) for f in fixes]
+    return {"patches": _digest(changes.items()), "tests": _digest([*tests.items(), ("", judged)])}
+
+
+def _digest(items: Iterable[tuple[str, object]]) -> str:
+    return hashlib.sha256(repr(sorted(items)).encode()).hexdigest()[:12]

@@ -1,0 +1,165 @@
+"""Reads one fix's folder. docs/authoring.md describes the format."""
+
+import re
+import sys
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from torch_overlay.errors import OverlayError
+from torch_overlay.patchset import parsing, versions, woven
+from torch_overlay.patchset.diffs import is_torch_path
+from torch_overlay.patchset.fixes import Fix, Patch, Probe, Proof, Upstream, Variant
+from torch_overlay.patchset.parsing import DamagedDiff
+from torch_overlay.patchset.versions import Span
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+FORMAT = 2
+LARGEST_FILE = 4 << 20
+_RESTORE = "Nothing was changed. Mend the file (see docs/authoring.md), or reinstall its folder."
+_NUMBERED = re.compile(r"(?:v\d+-)?(\d+)(?:[-_].*)?")  # as `git format-patch` names a series
+
+
+def patch_files(folder: Path) -> list[Path]:
+    """Without the hidden files that editors and macOS leave beside them."""
+    found = (path for suffix in ("patch", "diff") for path in folder.glob(f"[!.]*.{suffix}"))
+    return sorted(found, key=lambda path: (versions.numbers(path.name), path.name))
+
+
+def is_in_series(path: Path) -> bool:
+    """Any other patch file is an alternative to the whole series, for another release."""
+    return bool(_NUMBERED.fullmatch(path.stem))
+
+
+def load(folder: Path) -> Fix:
+    series, releases = _series(folder)
+    path = folder / "fix.toml"
+    try:
+        return _describe(folder, tomllib.loads(_read(path).decode("utf-8-sig")), series, releases)
+    except UnicodeDecodeError:
+        raise OverlayError(f"cannot read {path}", "It is not UTF-8 text.", _RESTORE) from None
+    except ValueError as error:
+        raise OverlayError(f"cannot read {path}", str(error), _RESTORE) from None
+
+
+def _series(folder: Path) -> tuple[tuple[Patch, ...], Span | None]:
+    numbered: list[Patch] = []
+    alternatives: list[list[Patch]] = []
+    releases = None
+    read = cache(lambda name: _read(folder / name))
+    for path in patch_files(folder):
+        if re.match(r"(v\d+-)?0+-cover-letter", path.name):
+            continue
+        text = _read(path)
+        try:
+            if span := woven.releases_of(text):
+                releases, patches = span, [woven.variants(text, span, read)]
+            else:
+                patches = [(Variant(path.stem, *commit),) for commit in parsing.parse(text)]
+        except DamagedDiff as error:
+            raise OverlayError(f"damaged patch {path}", str(error), _RESTORE) from None
+        if is_in_series(path):
+            numbered += patches
+        else:
+            alternatives.append(patches)
+    alternatives += [numbered] if numbered else []
+    if len(set(map(len, alternatives))) > 1:
+        raise OverlayError(
+            f"the patch files in {folder} hold different numbers of commits",
+            "Files that are named after releases are alternatives, and need as many commits each. "
+            "Number the files of a series, as in 0001-first.patch.",
+        )
+    return tuple(sum(patch, ()) for patch in zip(*alternatives, strict=True)), releases
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise OverlayError(f"cannot read {path}", str(error.strerror), _RESTORE) from None
+    if len(content) > LARGEST_FILE:
+        raise OverlayError(f"{path} is over the limit of {LARGEST_FILE >> 20} MiB", "Split it.")
+    if content[:2] in (b"\xff\xfe", b"\xfe\xff"):  # what PowerShell's `>` writes
+        return content.decode("utf-16", errors="replace").encode()
+    return content
+
+
+def _describe(
+    folder: Path, table: dict[str, Any], series: tuple[Patch, ...], releases: Span | None
+) -> Fix:
+    if not re.fullmatch(r"\w[\w.-]*", folder.name):
+        raise ValueError("a fix's folder is its name: use letters, digits, dots and dashes")
+    if table.get("format", 1) not in range(1, FORMAT + 1):
+        raise ValueError(f"format {table['format']!r} needs a newer torch-overlay")
+    lists = dict.fromkeys(("requires", "guards", "proof", "feature", "fixed"), list)
+    optional = {"format": int, "symptom": str, "upstream": dict} | lists
+    _check(table, "the file", {"summary": str}, optional)
+    upstream = table.get("upstream")
+    if upstream is not None:
+        _check(upstream, "[upstream]", {"pr": int}, {"commit": str, "release": str})
+    return Fix(
+        name=folder.name,
+        summary=table["summary"],
+        symptom=table.get("symptom", ""),
+        requires=_strings(table, "requires"),
+        series=series,
+        releases=releases,
+        upstream=Upstream(**upstream) if upstream else None,
+        feature=tuple(_probe(entry, "[[feature]]") for entry in table.get("feature", [])),
+        fixed=tuple(_probe(entry, "[[fixed]]") for entry in table.get("fixed", [])),
+        proofs=tuple(_proof(entry, folder) for entry in table.get("proof", [])),
+        guards=_tests(_strings(table, "guards"), folder),
+        folder=folder,
+    )
+
+
+def _check(table: Any, where: str, required: dict[str, type], optional: dict[str, Any]) -> None:
+    if not isinstance(table, dict):
+        raise ValueError(f"{where} must be a table")
+    known = required | optional
+    for key, value in table.items():
+        if key not in known:
+            raise ValueError(f"{where} has the unknown key {key!r}; it takes {', '.join(known)}")
+        if not isinstance(value, known[key]):
+            raise ValueError(f"`{key}` in {where} must be of type {known[key].__name__}")
+    if missing := [key for key in required if key not in table]:
+        raise ValueError(f"{where} lacks `{missing[0]}`")
+
+
+def _strings(table: dict[str, Any], key: str) -> tuple[str, ...]:
+    if not all(isinstance(value, str) for value in table.get(key, [])):
+        raise ValueError(f"`{key}` must be a list of strings")
+    return tuple(table.get(key, []))
+
+
+def _regex(pattern: str | None) -> None:
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+
+
+def _probe(entry: Any, where: str) -> Probe:
+    _check(entry, where, {"path": str}, {"contains": str, "lacks": str, "within": str})
+    if not is_torch_path(entry["path"]):
+        raise ValueError(f"{entry['path']!r} in {where} is outside the torch package")
+    _regex(entry.get("contains"))
+    _regex(entry.get("lacks"))
+    return Probe(**entry)
+
+
+def _proof(entry: Any, folder: Path) -> Proof:
+    _check(entry, "[[proof]]", {"tests": list, "symptom": str}, {})
+    _regex(entry["symptom"])
+    return Proof(_tests(_strings(entry, "tests"), folder), entry["symptom"])
+
+
+def _tests(patterns: tuple[str, ...], folder: Path) -> tuple[str, ...]:
+    """A test file beside fix.toml joins the suite in a folder named after the fix."""
+    own = [pattern for pattern in patterns if (folder / pattern.partition("::")[0]).is_file()]
+    return tuple(f"{folder.name}/{p}" if p in own else p for p in patterns)
