@@ -3,6 +3,7 @@
 It is timed with the catalog as it is, and again with made-up fixes that bring it to 60.
 """
 
+import compileall
 import random
 import statistics
 import subprocess
@@ -12,6 +13,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import torch_overlay
 from devtools import script
 from devtools.bench import common
 from torch_overlay.authoring import carrying, storing
@@ -69,6 +71,7 @@ def measure(python: str, rounds: int, folder: Path) -> dict[str, float]:
     paths = sorted(path for path in plan.make(stock, catalog).changes if stock.read(path))
     for number in range(len(catalog.fixes), FIXES):
         made_up(number, paths, folder / f"made-up-{number}")
+    compileall.compile_dir(Path(torch_overlay.__file__).parent, quiet=1)  # as pip does
     status = [sys.executable, "-m", "torch_overlay", "status", "--python", python]
     commands = {
         "status": status,

@@ -131,3 +131,16 @@ def backport(own):
         return repo.overlay("backport", *own, *fixes, "--onto", *onto, *args, expect=expect)
 
     return call
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    """This project as it was when journal format 1 and fix folder format 1 were released."""
+    archive = subprocess.run(
+        ["git", "-C", installs.REPO, "archive", "3ff5683"], capture_output=True
+    )
+    if archive.returncode:
+        pytest.skip("needs the history of this repository, back to 3ff5683")
+    folder = tmp_path_factory.mktemp("first-release")
+    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
+    return folder

@@ -16,7 +16,7 @@ def test_every_module_patch_and_test_ships(from_a_wheel):
     package = from_a_wheel / "torch_overlay"
     assert files(REPO / "torch_overlay", "*.py").items() <= files(package, "*.py").items()
     assert files(REPO / "test/distributed", "*.py") == files(package / "suite", "*.py")
-    for pattern in ("*.patch", "fix.toml"):
+    for pattern in ("*.patch", "fix.toml", "*.py"):
         assert files(REPO / "patches", pattern) == files(package / "patches", pattern)
 
 

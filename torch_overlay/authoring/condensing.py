@@ -5,6 +5,7 @@ leads the planner, by content alone, to the right variant on every release.
 """
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -150,7 +151,7 @@ def _is_alike(one: Hunk, other: Hunk, end: int) -> bool:
 
 def _enough(context: Sequence[bytes], others: list[tuple[bytes, ...]]) -> int:
     """The lines that all share, and at least as far as the first line of code."""
-    code = (n + 1 for n, line in enumerate(context) if line.strip()[:1] not in (b"", b"#"))
+    code = (n + 1 for n, line in enumerate(context) if re.match(rb"[^#]*\w", line))
     return max(len(os.path.commonprefix(others)), next(code, len(context)))
 
 

@@ -93,7 +93,7 @@ class Workbench:
                     "Add that line to its message, or squash it into its fix with `git rebase -i`.",
                 )
             paths = self.git.fields(
-                "diff-tree", "-rz", "--no-renames", "--name-only", f"{commit}^!"
+                "diff-tree", "-r", "-z", "--no-renames", "--name-only", f"{commit}^", commit
             )
             shown = {
                 path: self.git.attempt("cat-file", "blob", f"{commit}:{path}") for path in paths

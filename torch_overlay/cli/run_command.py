@@ -13,7 +13,6 @@ from torch_overlay.errors import OverlayError
 from torch_overlay.system import console
 from torch_overlay.targets import interpreter
 from torch_overlay.targets.install.installed import reading
-from torch_overlay.targets.view import views
 
 
 def register(commands: options.Commands) -> None:
@@ -26,6 +25,8 @@ def register(commands: options.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from torch_overlay.targets.view import views
+
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
         raise OverlayError("no command to run", "Try: torch-overlay run -- torchrun train.py")

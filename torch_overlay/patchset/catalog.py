@@ -117,5 +117,8 @@ def load(user_folders: Sequence[Path] = (), *, may_be_empty: bool = False) -> Ca
                 f"{folder} holds no fix",
                 "Each fix is a folder with a fix.toml and patch files: see docs/authoring.md.",
             )
-        fixes += [folders.load(path.resolve()) for path in found]
+        for fix in map(folders.load, map(Path.resolve, found)):
+            if folder is not PATCHES:
+                folders.check_patterns(fix)
+            fixes.append(fix)
     return Catalog.of(fixes)

@@ -28,7 +28,7 @@ class Hunk:
 
     @cached_property
     def _signs(self) -> bytes:
-        return bytes(line[0] for line in self.lines)
+        return bytes([line[0] for line in self.lines])
 
     @cached_property
     def old_lines(self) -> tuple[bytes, ...]:
@@ -45,6 +45,14 @@ class Hunk:
     @property
     def changed(self) -> int:
         return len(self.lines) - self._signs.count(b" ")
+
+    @property
+    def removes(self) -> bool:
+        return b"-" in self._signs
+
+    @cached_property
+    def added(self) -> frozenset[bytes]:
+        return frozenset(line[1:] for line in self.lines if line[:1] == b"+")
 
     @cached_property
     def edits(self) -> tuple[Edit, ...]:

@@ -137,25 +137,26 @@ def _strings(table: dict[str, Any], key: str) -> tuple[str, ...]:
     return tuple(table.get(key, []))
 
 
-def _regex(pattern: str | None) -> None:
-    try:
-        re.compile(pattern or "")
-    except re.error as error:
-        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+def check_patterns(fix: Fix) -> None:
+    """For users' fixes. Compiling all of ours, which the tests check, would slow each command."""
+    probed = (p for probe in (*fix.feature, *fix.fixed) for p in (probe.contains, probe.lacks))
+    for pattern in filter(None, (*probed, *(proof.symptom for proof in fix.proofs))):
+        try:
+            re.compile(pattern)
+        except (re.error, OverflowError, RecursionError) as error:
+            problem = f"{pattern[:200]!r} is not a regular expression: {error}"
+            raise OverlayError(f"cannot read {fix.folder}/fix.toml", problem, _RESTORE) from None
 
 
 def _probe(entry: Any, where: str) -> Probe:
     _check(entry, where, {"path": str}, {"contains": str, "lacks": str, "within": str})
     if not is_torch_path(entry["path"]):
         raise ValueError(f"{entry['path']!r} in {where} is outside the torch package")
-    _regex(entry.get("contains"))
-    _regex(entry.get("lacks"))
     return Probe(**entry)
 
 
 def _proof(entry: Any, folder: Path) -> Proof:
     _check(entry, "[[proof]]", {"tests": list, "symptom": str}, {})
-    _regex(entry["symptom"])
     return Proof(_tests(_strings(entry, "tests"), folder), entry["symptom"])
 
 

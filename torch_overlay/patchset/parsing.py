@@ -7,6 +7,7 @@ from typing import NamedTuple
 from torch_overlay.patchset.diffs import FileDiff, Hunk, is_torch_path, split_lines
 
 HUNK_HEADER = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@ ?(.*)")
+_NO_NEWLINE = ord("\\")  # how the line begins that says the one above has no line end
 _COMMIT = re.compile(rb"^(?=From [0-9a-f]{40,64} )", re.M)
 _IGNORED_HEADERS = (b"index ", b"new file mode 100644", b"deleted file mode ")
 # What may follow a file's last hunk: git's signature, and what `diff -r` and quilt put between.
@@ -49,12 +50,10 @@ def parse(text: bytes) -> list[Commit]:
 
 
 def hunk_of(header: re.Match[bytes], body: list[bytes]) -> Hunk:
-    lines: list[bytes] = []
-    for line in body:
-        if line[:1] != b"\\":  # editors strip the lone space of an empty context line
-            lines.append(b" \n" if line == b"\n" else line)
-        elif lines:  # no newline at end of file
-            lines[-1] = lines[-1][:-1]
+    # Editors strip the lone space of an empty context line.
+    lines = [b" \n" if line == b"\n" else line for line in body]
+    for at in [n for n, line in enumerate(lines) if line[0] == _NO_NEWLINE][::-1]:
+        lines[max(at - 1, 0) : at + 1] = [lines[at - 1][:-1]] if at else []
     scope = header[5] if re.match(rb"(async +def|def|class) +\w|imports$", header[5]) else b""
     return Hunk(int(header[1]), int(header[3]), tuple(lines), scope.strip())
 

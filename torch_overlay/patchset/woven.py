@@ -97,6 +97,6 @@ def _hunk(text: bytes) -> Hunk:
     header = parsing.HUNK_HEADER.match(
         b"@@ -0 +0 @@ " + IMPORTS if first == IMPORTS_HEADER else first
     )
-    if not header or not body or any(line[:1] not in b" +-\n\\" for line in body):
+    if not header or not body or re.search(rb"\n[^ +\-\n\\]", text):
         raise DamagedDiff(f"the hunk {first.strip()[:80]!r} holds a line that is not of a diff")
     return parsing.hunk_of(header, body)

@@ -4,15 +4,17 @@ Regular expressions do this, not a parser: it is many times quicker, and works o
 """
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 
+# A comment or a string. Each branch begins with a literal, which lets `re` skip ahead quickly.
 _PROSE = re.compile(
-    rb"""(?P<comment>#[^\n]*)"""
-    rb'''|(?P<long>"""[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*"""'''
-    rb"""|'''[^'\\]*(?:(?:\\.|'(?!''))[^'\\]*)*''')"""
-    rb"""|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\\n]*(?:\\.[^'\\\n]*)*\'""",
+    rb"""#[^\n]*"""
+    rb'''|"(?:""[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*"""|[^"\\\n]*(?:\\.[^"\\\n]*)*")'''
+    rb"""|'(?:''[^'\\]*(?:(?:\\.|'(?!''))[^'\\]*)*'''|[^'\\\n]*(?:\\.[^'\\\n]*)*')""",
     re.S,
 )
+_HASH, _LONG_QUOTES = ord("#"), (b'"""', b"'''")
 _DEFINITION = re.compile(rb"\n([ \t]*)(?:async +def|def|class) +(\w+)")
 
 
@@ -21,19 +23,23 @@ def blanked(source: bytes) -> bytes:
     pieces, done = [], 0
     for found in _PROSE.finditer(source):
         start, end = found.span()
-        lead = source[source.rfind(b"\n", 0, start) + 1 : start] if found["long"] else b"?"
-        if found["comment"] or lead.strip() in (b"", b"r"):
-            start -= lead.endswith(b"r")
-            pieces += [source[done:start], b" " * (end - start)]
-            done = end
+        if source[start] != _HASH:
+            if source[start : start + 3] not in _LONG_QUOTES:
+                continue
+            lead = source[source.rfind(b"\n", 0, start) + 1 : start].lstrip()
+            if lead not in (b"", b"r"):
+                continue
+            start -= len(lead)
+        pieces += [source[done:start], b" " * (end - start)]
+        done = end
     return b"".join([*pieces, source[done:]])
 
 
 @lru_cache(maxsize=128)
 def only(source: bytes) -> bytes:
     """Without comments, docstrings, and the spaces and lines that only they took up."""
-    pairs = (line.rstrip() or not line for line in blanked(source).split(b"\n"))
-    return b"\n".join(b"" if line is True else line for line in pairs if line)
+    lines = blanked(source).split(b"\n")
+    return b"\n".join([line.rstrip() for line in lines if not line.isspace()])
 
 
 def squeezed(source: bytes) -> bytes:
@@ -59,31 +65,35 @@ def body_of(source: bytes, name: str) -> bytes | None:
 
 
 def is_within(source: bytes, offset: int, scope: bytes) -> bool:
-    """Whether that `def` or `class` line is the last of its depth above the offset.
+    """Whether the offset is in the function or class that `scope` begins, as in `def forward`.
 
     Also true if the source has no such definition, which then says nothing about the place.
     """
     wanted = _DEFINITION.match(b"\n" + scope)
-    definitions = _definitions(source)
-    if not wanted or all(name != wanted[2] for _, _, name in definitions):
+    if not wanted or not any(wanted[0].lstrip() + end in source for end in (b"(", b":")):
         return True
     shallowest = len(source)
-    for start, depth, name in reversed(definitions):
-        if start < offset and depth < shallowest:
-            if name == wanted[2]:
-                return True
-            shallowest = depth
+    for depth, name in _definitions_above(source, offset):
+        if depth < shallowest and name == wanted[2]:
+            return True
+        shallowest = min(shallowest, depth)
+        if not shallowest:
+            break
     return False
 
 
 def scope_at(source: bytes, offset: int) -> bytes:
     """The name of the last function or class that begins above the offset."""
-    return next((name for start, _, name in reversed(_definitions(source)) if start < offset), b"")
+    return next((name for _, name in _definitions_above(source, offset)), b"")
 
 
-@lru_cache(maxsize=32)
-def _definitions(source: bytes) -> list[tuple[int, int, bytes]]:
-    return [(d.start(), len(d[1]), d[2]) for d in _DEFINITION.finditer(b"\n" + source)]
+def _definitions_above(source: bytes, offset: int) -> Iterator[tuple[int, bytes]]:
+    """The depth and name of each, nearest first."""
+    while offset > 0:
+        start = source.rfind(b"\n", 0, max(offset - 4000, 0)) + 1
+        found = _DEFINITION.findall(b"\n" + source[start:offset])
+        yield from ((len(lead), name) for lead, name in reversed(found))
+        offset = start
 
 
 @lru_cache(maxsize=128)

@@ -10,6 +10,7 @@ from torch_overlay.planning import code, imports, locating
 from torch_overlay.planning.applying import plain
 from torch_overlay.planning.trees import Tree
 
+_LANDMARK = re.compile(rb"(?!.*import )[^#]*[(=].{8}")  # imports come and go by their meaning
 _squeezed = lru_cache(maxsize=1024)(code.squeezed)
 
 
@@ -35,9 +36,19 @@ def matches(probe: Probe, tree: Tree) -> bool:
     return probe.lacks is None or not re.search(probe.lacks, source, re.M)
 
 
+def may_have(tree: Tree, variant: Variant) -> bool:
+    """A quick look for one line that the variant adds, which spares most searches for all."""
+    for diff in variant.diffs:
+        for hunk in diff.hunks:
+            for line in hunk.lines:
+                if line[:1] == b"+" and _LANDMARK.match(line):
+                    return locating.has(tree.read(diff.path) or b"", line[1:].rstrip())
+    return True
+
+
 def has_lines_of(tree: Tree, variant: Variant) -> bool:
     """Whether every edit is there to the letter, though the code around it has changed."""
-    return _has_all(tree, variant, lambda text: text)
+    return may_have(tree, variant) and _has_all(tree, variant, lambda text: text)
 
 
 def has_code_of(tree: Tree, variant: Variant) -> bool:
@@ -58,11 +69,8 @@ def substance(diffs: Iterable[FileDiff]) -> list[object]:
     """What the diffs remove and add, wherever that stands and however imports are laid out."""
     found: list[object] = []
     for diff in sorted(diffs, key=lambda diff: diff.path):
-        names = list(filter(None, map(imports.of_edit, diff.edits)))
-        added = {binding for each in names for binding in each.added}
-        dropped = {binding for each in names for binding in each.dropped}
         lines = [(edit.old.strip(), edit.new.strip()) for edit in _code_edits(diff)]
-        found.append((diff.path, added - dropped, dropped - added, lines))
+        found.append((diff.path, imports.net(diff.edits), lines))
     return found
 
 

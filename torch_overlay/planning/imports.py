@@ -35,20 +35,11 @@ class Binding(NamedTuple):
     def statement(self) -> bytes:
         return (b"from %s " % self.module if self.module else b"") + b"import %s\n" % self.spelled
 
-    @property
-    def order(self) -> tuple[int, bool, bytes]:
-        """As PyTorch sorts them. The first number is that of the group between blank lines."""
-        path = self.module or self.name
-        top = path.split(b".")[0].decode()
-        is_standard = top in sys.stdlib_module_names or top == "typing_extensions"
-        group = {"__future__": 0, "torch": 3, "": 4}.get(top, 1 if is_standard else 2)
-        return group, bool(self.module), path.lower()
-
 
 class Statement(NamedTuple):
     start: int
     end: int
-    bindings: dict[Binding, tuple[int, int]]  # with where each stands
+    bindings: dict[Binding, tuple[int, int]]  # with where each stands in it
 
     @property
     def module(self) -> bytes:
@@ -60,6 +51,7 @@ class ImportEdit(NamedTuple):
     dropped: frozenset[Binding]
 
 
+@lru_cache(maxsize=64)
 def statements(source: bytes) -> list[Statement]:
     """The unindented imports above the first definition."""
     end = _FIRST_DEFINITION.search(source)
@@ -70,10 +62,17 @@ def statements(source: bytes) -> list[Statement]:
 def _statements(head: bytes) -> list[Statement]:
     found, text = [], code.blanked(head)
     for each in _STATEMENT.finditer(text):
-        names = _NAME.finditer(text, *each.span(3 if each[2] is None else 2))
-        bindings = {Binding(each[1] or b"", name[1], name[2] or b""): name.span() for name in names}
-        found += [Statement(*each.span(), bindings)] if bindings else []
+        if bindings := _bindings(each[0]):
+            found.append(Statement(*each.span(), bindings))
     return found
+
+
+@lru_cache(maxsize=4096)
+def _bindings(statement: bytes) -> dict[Binding, tuple[int, int]]:
+    parts = _STATEMENT.match(statement)
+    assert parts
+    names = _NAME.finditer(statement, *parts.span(3 if parts[2] is None else 2))
+    return {Binding(parts[1] or b"", name[1], name[2] or b""): name.span() for name in names}
 
 
 def bindings_in(source: bytes) -> set[Binding]:
@@ -98,6 +97,14 @@ def of_edit(edit: Edit) -> ImportEdit | None:
     return ImportEdit(sides[1] - sides[0], sides[0] - sides[1]) if sides[0] != sides[1] else None
 
 
+def net(edits: Iterable[Edit]) -> tuple[set[Binding], set[Binding]]:
+    """The imports that the edits add, and those that they drop."""
+    meanings = list(filter(None, map(of_edit, edits)))
+    added = {binding for meaning in meanings for binding in meaning.added}
+    dropped = {binding for meaning in meanings for binding in meaning.dropped}
+    return added - dropped, dropped - added
+
+
 def add(source: bytes, bindings: Iterable[Binding]) -> bytes:
     """Each missing one goes where PyTorch's formatter would put it, if `drop` can undo that."""
     for binding in sorted(set(bindings) - bindings_in(source)):
@@ -113,7 +120,7 @@ def drop(source: bytes, bindings: Iterable[Binding]) -> bytes:
         statement = next((s for s in statements(source) if binding in s.bindings), None)
         if statement is None:
             continue
-        start, end = statement.bindings[binding]
+        start, end = (statement.start + at for at in statement.bindings[binding])
         if len(statement.bindings) == 1 or _is_tidy(source, statement):
             rest = [other for other in statement.bindings if other != binding]
             source = source[: statement.start] + _formatted(rest) + source[statement.end :]
@@ -148,16 +155,28 @@ def _joined(source: bytes, statement: Statement, binding: Binding) -> bytes | No
     if _is_tidy(source, statement):
         text = _formatted([*names[:at], binding, *names[at:]])
         return source[: statement.start] + text + source[statement.end :]
-    offset = statement.bindings[names[at]][0] if at < len(names) else statement.end - 1
+    offset = (
+        statement.start + statement.bindings[names[at]][0] if at < len(names) else statement.end - 1
+    )
     line = source.rfind(b"\n", 0, offset) + 1
     is_one_a_line = line > statement.start and source[:line].rstrip()[-1:] in b"(,"
     return source[:line] + b"    %s,\n" % binding.spelled + source[line:] if is_one_a_line else None
 
 
+@lru_cache(maxsize=4096)
+def _order(binding: Binding) -> tuple[int, bool, bytes]:
+    """As PyTorch sorts them. The first number is that of the group between blank lines."""
+    path = binding.module or binding.name
+    top = path.split(b".")[0].decode()
+    is_standard = top in sys.stdlib_module_names or top == "typing_extensions"
+    group = {"__future__": 0, "torch": 3, "": 4}.get(top, 1 if is_standard else 2)
+    return group, bool(binding.module), path.lower()
+
+
 def _apart(source: bytes, binding: Binding) -> bytes:
-    found = [(next(iter(s.bindings)).order, s) for s in statements(source)]
-    near = [(order, s) for order, s in found if order[0] == binding.order[0]] or found
-    earlier = [s.end for order, s in near if order <= binding.order]
+    found, own = [(_order(next(iter(s.bindings))), s) for s in statements(source)], _order(binding)
+    near = [(order, s) for order, s in found if order[0] == own[0]] or found
+    earlier = [s.end for order, s in near if order <= own]
     if earlier or near:
         at = earlier[-1] if earlier else near[0][1].start
     else:

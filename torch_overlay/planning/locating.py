@@ -19,6 +19,8 @@ from functools import cached_property, lru_cache
 from torch_overlay.patchset.diffs import Edit, FileDiff, Hunk, split_lines
 from torch_overlay.planning import code, imports
 
+Lines = Iterator[tuple[int, bytes]]  # each with its offset
+
 _IMPORT = re.compile(rb"(from \S+ )?import ")
 _CONTINUES = re.compile(rb"\s*(else|elif|except|finally)\b")
 
@@ -30,16 +32,16 @@ class Neighbours:
     diffs: Callable[[], Iterable[FileDiff]] = tuple
 
     @cached_property
-    def edits(self) -> set[Edit]:
-        return {edit for diff in self.diffs() for edit in diff.edits}
+    def hunks(self) -> list[Hunk]:
+        return [hunk for diff in self.diffs() for hunk in diff.hunks]
 
     @cached_property
-    def added(self) -> set[bytes]:
-        return {line for edit in self.edits for line in split_lines(edit.new)}
+    def added(self) -> frozenset[bytes]:
+        return frozenset().union(*(hunk.added for hunk in self.hunks))
 
     @cached_property
-    def removed(self) -> set[bytes]:
-        return {line for edit in self.edits for line in split_lines(edit.old)}
+    def removed(self) -> frozenset[bytes]:
+        return frozenset().union(*(hunk.reversed.added for hunk in self.hunks if hunk.removes))
 
 
 def exactly(text: bytes, hunk: Hunk) -> list[int]:
@@ -56,42 +58,61 @@ def loosely(text: bytes, hunk: Hunk, edit: Edit, neighbours: Neighbours) -> list
     """Every offset at which the edit could go. See Note [What may stand in a hunk's context]."""
     if edit.old and not _occurrences(text, edit.old):
         return []
-    above, below = (_firm(lines, neighbours) for lines in (edit.above[::-1], edit.below))
+    # A line that another fix removes may be a common one, so it is missed only as a last resort.
+    places = _search(text, hunk, edit, neighbours.added, frozenset())
+    if places or neighbours.removed.isdisjoint(hunk.old_lines):
+        return places
+    return _search(text, hunk, edit, neighbours.added, neighbours.removed)
+
+
+def _search(
+    text: bytes, hunk: Hunk, edit: Edit, added: frozenset[bytes], removed: frozenset[bytes]
+) -> list[int]:
+    above, below = (_firm(lines, removed) for lines in (edit.above[::-1], edit.below))
     if not all(has(text, line) for line in (*above, *below)):
         return []
-    lines, starts, in_imports = _lines(text)
-    size = len(split_lines(edit.old))
     own = {*edit.above, *edit.below}
+    spans = imports.statements(text)
 
-    def is_noise(index: int) -> bool:
-        line = lines[index]
-        excused = line in neighbours.added or (line in own and not _firm([line], neighbours))
-        return excused or index in in_imports or not _code_of(line)
+    def is_noise(start: int, line: bytes) -> bool:
+        if line in added or not _code_of(line):
+            return True
+        if line in own and not _firm([line], removed):
+            return True
+        return (
+            bool(spans) and start < spans[-1].end and any(s.start <= start < s.end for s in spans)
+        )
 
-    def meets(indices: range, wanted: list[bytes], to_the_end: bool) -> bool:
+    def meets(lines: Lines, wanted: list[bytes], to_the_end: bool) -> bool:
         left = list(wanted)
-        for index in indices:
+        for start, line in lines:
             if not left and not to_the_end:
                 break
-            if left and _code_of(lines[index]) == left[0]:
+            if left and _code_of(line) == left[0]:
                 left.pop(0)
-            elif not is_noise(index):
+            elif not is_noise(start, line):
                 return False
         return not left
 
+    def fits(at: int) -> bool:
+        return meets(_up(text, at), above, _at_start(hunk)) and meets(
+            _down(text, at + len(edit.old)), below, _at_end(hunk)
+        )
+
     if edit.old:
-        candidates = [starts.index(place) for place in _occurrences(text, edit.old)]
-    else:
-        candidates = _beside(lines, edit) if above or below else []
-    places = [
-        at
-        for at in candidates
-        if meets(range(at - 1, -1, -1), above, _at_start(hunk))
-        and meets(range(at + size, len(lines)), below, _at_end(hunk))
-    ]
-    if not edit.old and places and all(map(is_noise, range(places[0], places[-1]))):
-        places = [_best_in_gap(lines, places, edit)]
-    return [starts[at] for at in places]
+        return list(filter(fits, _occurrences(text, edit.old)))
+    # An insertion goes somewhere in the gap of noise beside its nearest line of code.
+    places = []
+    anchor = (above or below or [b""])[0]
+    for start in _occurrences(text, anchor) if anchor else ():
+        _, line = next(_down(text, start))
+        edge = start + len(line) if above else start
+        if _code_of(line) == anchor and fits(edge):
+            walk = _down(text, edge) if above else _up(text, edge)
+            noise = list(itertools.takewhile(lambda each: is_noise(*each), walk))
+            gap = {edge, *(at for at, _ in noise), *(at + len(each) for at, each in noise)}
+            places += _best_in_gap(text, sorted(gap), edit)
+    return places
 
 
 def goes_first(new: bytes, other: bytes) -> bool:
@@ -137,43 +158,50 @@ def _code_of(line: bytes) -> bytes:
     return (code.blanked(line) if is_prose else line).rstrip()
 
 
-def _firm(context: Sequence[bytes], neighbours: Neighbours) -> list[bytes]:
+def _firm(context: Sequence[bytes], removed: frozenset[bytes]) -> list[bytes]:
     """The code of the context lines that must be there."""
-    kept = (line for line in context if not _IMPORT.match(line) and line not in neighbours.removed)
+    kept = (line for line in context if not _IMPORT.match(line) and line not in removed)
     return [line for line in map(_code_of, kept) if line]
 
 
-@lru_cache(maxsize=32)
-def _lines(text: bytes) -> tuple[list[bytes], list[int], set[int]]:
-    """The lines, the offset of each and of the end, and which lines are in imports."""
-    lines = split_lines(text)
-    starts = [0, *itertools.accumulate(map(len, lines))]
-    spans = (map(text.count, (b"\n", b"\n"), (0, 0), s[:2]) for s in imports.statements(text))
-    return lines, starts, {index for span in spans for index in range(*span)}
+def _down(text: bytes, at: int) -> Lines:
+    while at < len(text):
+        end = text.find(b"\n", at) + 1 or len(text)
+        yield at, text[at:end]
+        at = end
 
 
-def _beside(lines: list[bytes], edit: Edit) -> list[int]:
-    """The places at which one of an insertion's two neighbouring lines still is its neighbour."""
-
-    def alike(context: Sequence[bytes]) -> Iterator[int]:
-        for wanted in context:
-            start = _code_of(wanted)
-            near = (n for n, line in enumerate(lines) if line.startswith(start or wanted))
-            yield from (n for n in near if _code_of(lines[n]) == start)
-
-    ends = [0] * (not edit.above) + [len(lines)] * (not edit.below)
-    return sorted({*(n + 1 for n in alike(edit.above[-1:])), *alike(edit.below[:1]), *ends})
+def _up(text: bytes, at: int) -> Lines:
+    while at > 0:
+        start = text.rfind(b"\n", 0, at - 1) + 1
+        yield start, text[start:at]
+        at = start
 
 
-def _best_in_gap(lines: list[bytes], places: list[int], edit: Edit) -> int:
-    def same(context: Iterable[bytes], found: Iterable[bytes]) -> int:
-        pairs = zip(context, found, strict=False)
-        return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+def _touches(text: bytes, at: int, edit: Edit) -> bool:
+    below = edit.below[:1] if at < len(text) else b""
+    return text.endswith(edit.above[-1:], 0, at) or text.startswith(below, at)
 
-    above = {at: same(edit.above[::-1], lines[:at][::-1]) for at in places}
-    below = {at: same(edit.below, lines[at:]) for at in places}
+
+def _best_in_gap(text: bytes, places: list[int], edit: Edit) -> list[int]:
+    """The place with most of its old neighbours. None, if it has lost both of them."""
+
+    def same(context: Sequence[bytes], found: Lines) -> int:
+        count = 0
+        for wanted, (_, line) in zip(context, found, strict=False):
+            if line != wanted and (_code_of(line) or line) != (_code_of(wanted) or wanted):
+                break
+            count += 1
+        return count if context or next(found, None) is None else -1
+
+    upwards = edit.above[::-1]
+    places = [at for at in places if _touches(text, at, edit)] or places
+    above = {at: same(upwards, _up(text, at)) for at in places}
+    below = {at: same(edit.below, _down(text, at)) for at in places}
     first = next((at for at in places if above[at] == len(edit.above)), None)
     last = next((at for at in reversed(places) if below[at] == len(edit.below)), None)
     if first is not None and last is not None and first < last:
-        return first if goes_first(edit.new, b"".join(lines[first:last])) else last
-    return max(places, key=lambda at: above[at] + below[at])
+        return [first if goes_first(edit.new, text[first:last]) else last]
+    best = max(places, key=lambda at: above[at] + below[at])
+    is_whole = best in (first, last)
+    return [best] if is_whole or above[best] > 0 or below[best] > 0 else []

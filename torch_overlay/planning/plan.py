@@ -11,7 +11,7 @@ from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning import detection
 from torch_overlay.planning.applying import Misfit
-from torch_overlay.planning.stacking import Key, Stack, peel, preferred, stacked
+from torch_overlay.planning.stacking import Key, PatchStack, peel, preferred, stacked
 from torch_overlay.planning.trees import (
     ChangedTree,
     Changes,
@@ -113,7 +113,7 @@ class _Planner:
     def __init__(self, tree: Tree, catalog: Catalog, vouched: Mapping[Key, str]) -> None:
         self.catalog, self.vouched, self.version = catalog, vouched, version_of(tree)
         self.bare, self.applied = peel(tree, catalog)
-        self.stack = Stack(tree, dict(self.applied))
+        self.stack = PatchStack(tree, dict(self.applied))
         self.statuses: dict[str, Status] = {}
         self.steps: list[Step] = []
         self.held_back: list[Step] = []
@@ -165,7 +165,7 @@ class _Planner:
         return Status(fix, State.NEEDED, tuple(chosen))
 
     def _misfit(
-        self, fix: Fix, trial: Stack, variants: list[Variant], earlier: list[Variant]
+        self, fix: Fix, trial: PatchStack, variants: list[Variant], earlier: list[Variant]
     ) -> Status:
         if all(any(detection.has_code_of(self.bare, v) for v in patch) for patch in fix.series):
             return Status(fix, State.UPSTREAM, edited=self._has_part_of(fix))
@@ -182,7 +182,7 @@ class _Planner:
     def _has_part_of(self, fix: Fix) -> bool:
         return any(detection.has_part_of(self.bare, v) for patch in fix.series for v in patch)
 
-    def _rivals(self, fix: Fix, trial: Stack, variants: list[Variant]) -> list[str]:
+    def _rivals(self, fix: Fix, trial: PatchStack, variants: list[Variant]) -> list[str]:
         """The fixes that are on, each of which alone keeps this patch from fitting."""
         ours = {*self.applied, *(step.key for step in self.steps)}
         on = {key: v for key, v in trial.on.items() if key in ours or key[0] == fix.name}

@@ -4,9 +4,8 @@ from pathlib import Path
 import pytest
 
 from torch_overlay.patchset import catalog
-from torch_overlay.patchset.diffs import split_lines
 from torch_overlay.patchset.mailbox import format_patch
-from torch_overlay.planning import plan
+from torch_overlay.planning import code, plan
 from torch_overlay.planning.trees import FolderTree
 
 from ..repos import ADDED, BRANCH, KNOBS, STOCK, TOPIC, Repo, line, tuned
@@ -30,7 +29,7 @@ def stopped(repo, backport):
 
 @pytest.mark.parametrize("fresh", [False, True])
 def test_a_drifted_branch_merges(repo, backport, own, fresh):
-    drifted = tuned(STOCK, 8, "forked").replace(line(52), "# a fork's note\n" * 9 + line(52))
+    drifted = tuned(STOCK, 8, "forked").replace(line(52), "forks_own = 1\n" * 9 + line(52))
     repo.commit({KNOBS: drifted})
     repo = forget_history(repo) if fresh else repo
     assert "applied (merged)" in backport(repo).out
@@ -44,19 +43,19 @@ def test_a_drifted_branch_merges(repo, backport, own, fresh):
 
 
 def test_the_real_series_merges_into_a_fresh_clone_of_a_drifted_fork(repo):
-    """The fork has a line of its own in the leading context of each hunk that can take one."""
-    note, stock = b"# a fork's note\n", FolderTree(repo.root)
+    """The fork has a line of code of its own in the context of each hunk that can take one."""
+    note, stock = b"        forks_own_line = 1\n", FolderTree(repo.root)
     planned = plan.make(stock, catalog.load())
     diffs = [diff for step in planned.steps for diff in step.variant.diffs if not diff.creates]
     for diff in (diff for diff in diffs if stock.read(diff.path)):
         text = stock.read(diff.path)
         others = [hunk for d in diffs if d.path == diff.path for hunk in d.hunks]
-        changed = {row[1:] for hunk in others for row in hunk.lines if row[:1] == b"-"}
-        for hunk in diff.hunks:
-            first, second, *rest = split_lines(hunk.before)
-            shared = sum(first + second in other.before for other in others) > 1
-            if not shared and hunk.lines[2][:1] == b" " and not changed & {first, second}:
-                text = text.replace(hunk.before, b"".join([first, note, second, *rest]))
+        for hunk in (hunk for hunk in diff.hunks if len(hunk.edits[0].above) == 3):
+            first, second, *rest = hunk.old_lines
+            is_own = sum(first + second in other.before for other in others) == 1
+            drifted = text.replace(hunk.before, b"".join([first, note, second, *rest]))
+            if is_own and not code.syntax_error(drifted):
+                text = drifted
         (repo.root / diff.path).write_bytes(text)
     repo.commit({})
     clone = forget_history(repo)
@@ -210,7 +209,7 @@ def test_the_releases_sources_are_the_last_base_tried(repo, own):
     (folder / "2.10.0.patch").write_bytes(format_patch("Fix", *sides))
     for side in (lines, fixed):
         for n in (at - 3, at - 2, at + 2, at + 3):
-            side[n] = f"# rewritten {n}\n"
+            side[n] = f"rewritten = {n}\n"
     repo.commit({path: "".join(lines)})
     clone = forget_history(repo)
     clone.overlay("backport", *own, "--fix", "first", "--onto", BRANCH)

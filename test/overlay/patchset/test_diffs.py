@@ -4,15 +4,27 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from torch_overlay.patchset import diffs
-from torch_overlay.patchset.diffs import DamagedDiff, Misfit
+from torch_overlay.patchset import diffs, parsing
 from torch_overlay.patchset.mailbox import format_patch
+from torch_overlay.patchset.parsing import DamagedDiff
+from torch_overlay.planning import applying
+from torch_overlay.planning.applying import Misfit
+
+
+def parse(text):
+    (commit,) = parsing.parse(text)
+    return commit.diffs
+
+
+def apply(diff, content):
+    return applying.apply(diff, content).content
+
 
 PATH = "torch/é module.py"
 OLD = b"".join(b"line %d\n" % n for n in range(30))
 NEW = OLD.replace(b"line 5\n", b"five\n").replace(b"line 20\n", b"line 20\nmore\n")
 PATCH = format_patch("Subject", {PATH: OLD}, {PATH: NEW})
-(DIFF,) = diffs.parse(PATCH)
+(DIFF,) = parse(PATCH)
 
 # Few distinct lines, so that hunks often fit in several places; some look like patch syntax.
 LINES = st.sampled_from([b"a\n", b"b\n", b"\n", b"-- \n", b"--- x\n", b"@@ y\n", b"\x0c\n"])
@@ -27,9 +39,9 @@ FILES = st.builds(
 @given(old=FILES | st.none(), new=FILES | st.none())
 def test_a_written_patch_goes_on_and_comes_off(old, new):
     assume(old != new)
-    (diff,) = diffs.parse(format_patch("Subject", {PATH: old}, {PATH: new}))
-    assert diffs.apply(diff, old) == new
-    assert diffs.apply(diff.reversed(), new) == old
+    (diff,) = parse(format_patch("Subject", {PATH: old}, {PATH: new}))
+    assert apply(diff, old) == new
+    assert apply(diff.reversed, new) == old
 
 
 @settings(derandomize=True, max_examples=40, deadline=None, database=None)
@@ -49,41 +61,41 @@ def test_git_agrees_in_both_directions(tmp_path_factory, old, new):
     git("add", ".")
     git("apply", stdin=format_patch("Subject", {PATH: old}, {PATH: new}))
     assert (repo / PATH).read_bytes() == new
-    (diff,) = diffs.parse(git("diff", "-U100").stdout)
-    assert diffs.apply(diff, old) == new
+    (diff,) = parse(git("diff", "-U100").stdout)
+    assert apply(diff, old) == new
 
 
 def test_hunks_fit_at_any_offset():
-    assert diffs.apply(DIFF, b"x\n" * 500 + OLD) == b"x\n" * 500 + NEW
+    assert apply(DIFF, b"x\n" * 500 + OLD) == b"x\n" * 500 + NEW
 
 
 def test_there_is_no_fuzz():
     with pytest.raises(Misfit, match="hunk 2 does not match near line 19"):
-        diffs.apply(DIFF, OLD.replace(b"line 23\n", b"line 23 \n"))
+        apply(DIFF, OLD.replace(b"line 23\n", b"line 23b\n"))
 
 
 def test_a_hunk_that_fits_twice_is_refused():
     with pytest.raises(Misfit, match="hunk 1 fits in 2 places"):
-        diffs.apply(DIFF, OLD + OLD)
+        apply(DIFF, OLD + OLD)
 
 
 def test_a_hunk_starts_at_the_start_of_a_line():
     with pytest.raises(Misfit):
-        diffs.apply(DIFF, OLD.replace(b"line 2\n", b"# line 2\n"))
+        apply(DIFF, OLD.replace(b"line 2\n", b"a line 2\n"))
 
 
 def test_crlf_and_a_bom_are_kept():
     def windows(text):
         return b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n")
 
-    assert diffs.apply(DIFF, windows(OLD)) == windows(NEW)
+    assert apply(DIFF, windows(OLD)) == windows(NEW)
 
 
 def test_a_patch_cut_off_at_any_line_is_damaged():
     lines = diffs.split_lines(PATCH)
     for length in range(len(lines)):
         with pytest.raises(DamagedDiff):
-            diffs.parse(b"".join(lines[:length]))
+            parse(b"".join(lines[:length]))
 
 
 @pytest.mark.parametrize(
@@ -91,10 +103,10 @@ def test_a_patch_cut_off_at_any_line_is_damaged():
 )
 def test_paths_outside_torch_are_refused(path):
     with pytest.raises(DamagedDiff, match="outside the torch package"):
-        diffs.parse(format_patch("Subject", {path: None}, {path: b"x\n"}))
+        parse(format_patch("Subject", {path: None}, {path: b"x\n"}))
 
 
 def test_symbolic_links_are_refused():
     patch = format_patch("Subject", {PATH: None}, {PATH: b"elsewhere"})
     with pytest.raises(DamagedDiff, match="text diff"):
-        diffs.parse(patch.replace(b"100644", b"120000"))
+        parse(patch.replace(b"100644", b"120000"))

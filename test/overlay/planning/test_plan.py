@@ -1,12 +1,18 @@
 """States come from content. These run on the real sources of each minor release."""
 
+import ast
+
 import pytest
 
 from torch_overlay.patchset import catalog, versions
-from torch_overlay.planning import plan
+from torch_overlay.planning import detection, imports, plan
 from torch_overlay.planning.plan import State
 from torch_overlay.planning.trees import ChangedTree, FolderTree
 
+from ..installs import DDP
+
+STATE = "torch/distributed/fsdp/_fully_shard/_fsdp_state.py"
+FLAT = "torch/distributed/fsdp/_flat_param.py"
 MINORS = list(dict.fromkeys(map(versions.minor, versions.RELEASES)))
 # The first release that has the feature, and the first that has upstream's fix.
 SPANS = {
@@ -40,32 +46,74 @@ def test_the_version_string_decides_nothing(release_sources, minor, version):
     assert plan.make(renamed, catalog.load()).changes == plan.make(stock, catalog.load()).changes
 
 
-@pytest.fixture
-def patched(release_sources):
-    """The tree with one fix on, a file that it changes, and that file's first hunk."""
-    stock, fixes = FolderTree(release_sources("2.10")), catalog.load()
-    (step,) = plan.make(stock, fixes, [fixes.get("fsdp2-dataclass")]).steps
-    return (
-        ChangedTree(stock, step.after),
-        step.variant.diffs[-1].path,
-        step.variant.diffs[-1].hunks[-1],
+def with_fix(release_sources, name, release="2.10"):
+    stock, fixes = FolderTree(release_sources(release)), catalog.load()
+    return ChangedTree(stock, plan.make(stock, fixes, [fixes.get(name)]).changes)
+
+
+def edited(tree, path, old, new):
+    assert old.encode() in tree.read(path)
+    return ChangedTree(tree, {path: tree.read(path).replace(old.encode(), new.encode(), 1)})
+
+
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "    # TODO: use collect_grad_tensors()\n",
+        '    """Should call collect_grad_tensors(output) and find_tensors(output)."""\n',
+    ],
+)
+def test_comments_and_docstrings_are_no_fix(release_sources, prose):
+    stock = FolderTree(release_sources("2.10"))
+    line = "def _get_module_fsdp_state(module: nn.Module) -> Optional[FSDPState]:\n"
+    assert states(edited(stock, STATE, line, line + prose)) == states(stock)
+
+
+@pytest.mark.parametrize("patched", [False, True])
+def test_a_comment_in_every_context_changes_no_state(release_sources, patched):
+    stock = FolderTree(release_sources("2.10"))
+    planned = plan.make(stock, catalog.load())
+    tree = ChangedTree(stock, planned.changes if patched else {})
+    edits = [edit for step in planned.steps for diff in step.variant.diffs for edit in diff.edits]
+    touched = {row for edit in edits for row in (edit.old + edit.new).splitlines(keepends=True)}
+    near = {row for edit in edits for row in (*edit.above[-1:], *edit.below[:1])} - touched
+    noted = {
+        path: b"".join(
+            row[:-1] + b"  # the fork's\n" if row in near and row.endswith(b":\n") else row
+            for row in tree.read(path).splitlines(keepends=True)
+        )
+        for path in planned.changes
+        if stock.read(path)
+    }
+    assert sum(text.count(b"the fork's") for text in noted.values()) > 10
+    assert states(ChangedTree(tree, noted)) == states(tree)
+
+
+@pytest.mark.parametrize("patched", [False, True])
+def test_one_more_import_anywhere_changes_no_state(release_sources, patched):
+    stock = FolderTree(release_sources("2.10"))
+    tree = ChangedTree(stock, plan.make(stock, catalog.load()).changes if patched else {})
+    text, wanted = tree.read(DDP), states(tree)
+    for statement in imports.statements(text):
+        more = text[: statement.start] + b"import math\n" + text[statement.start :]
+        assert states(ChangedTree(tree, {DDP: more})) == wanted
+
+
+def test_other_code_beside_our_patch_leaves_it_applied(release_sources):
+    tree = with_fix(release_sources, "no-shard-writeback-shapes")
+    line = "        flat_param = self.flat_param\n        wroteback = False\n"
+    found = states(
+        edited(tree, FLAT, line, "        flat_param = self.flat_param\n        wroteback = 0\n")
     )
-
-
-@pytest.mark.parametrize("sign, state", [(b" ", State.APPLIED), (b"+", State.CONFLICT)])
-def test_drifted_context_is_still_applied_but_an_edited_line_is_not(patched, sign, state):
-    tree, path, hunk = patched
-    line = next(line[1:] for line in hunk.lines if line[:1] == sign and line[1:].strip())
-    edited = hunk.after.replace(line, line[:-1] + b"  # the fork's\n", 1)
-    drifted = ChangedTree(tree, {path: tree.read(path).replace(hunk.after, edited)})
-    assert states(drifted)["fsdp2-dataclass"] is state
-
-
-def test_a_drifted_fix_is_not_taken_for_an_edited_copy_of_its_prerequisite(release_sources):
-    stock, fixes = FolderTree(release_sources("2.10")), catalog.load()
-    (step,) = plan.make(stock, fixes, [fixes.get("no-shard-writeback-shapes")]).steps
-    path, hunk = step.variant.diffs[0].path, step.variant.diffs[0].hunks[0]
-    drifted = step.after[path].replace(hunk.after, hunk.after.replace(b"\n", b"  # fork\n", 1))
-    found = states(ChangedTree(stock, {path: drifted}))
     assert found["no-shard-writeback-shapes"] is State.APPLIED
     assert found["no-shard-writeback"] is State.UPSTREAM
+
+
+@pytest.mark.parametrize("name", catalog.load().names)
+def test_every_fix_can_come_out_as_upstream(release_sources, name):
+    """As if PyTorch had merged it with other comments and another layout."""
+    fix = catalog.load().get(name)
+    tree = with_fix(release_sources, name, fix.series[0][-1].name)
+    merged = {path: ast.unparse(ast.parse(text)).encode() for path, text in tree.changes.items()}
+    assert states(ChangedTree(tree, merged))[name] is State.UPSTREAM
+    assert detection.any_matches(fix.fixed, ChangedTree(tree, merged))

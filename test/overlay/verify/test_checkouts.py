@@ -46,8 +46,12 @@ def test_a_mismatched_release_is_refused(repo, verify):
 
 
 def test_backport_proves_a_merged_fix_and_writes_the_pull_request(repo, torch_python, tmp_path):
-    context = "from torch.distributed.device_mesh import _get_device_handle\n"
-    edit(repo, context, f"# a fork's note\n{context}")
+    context = "        if not torch.is_grad_enabled():\n"
+    edit(
+        repo,
+        context + "            return output\n",
+        "        if torch.is_grad_enabled() is False:\n            return output\n",
+    )
     repo.commit({})
     options = ("--verify", "--quick", "--python", torch_python, "--out", tmp_path / "bodies")
     done = repo.overlay(

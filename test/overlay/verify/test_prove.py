@@ -108,7 +108,7 @@ def test_a_fix_among_local_edits_is_proven_against_the_journal(
 ):
     add(tmp_path, release_sources("2.10"), "good", {DDP: FIRST}, ["test_fault"])
     real_install.succeed("apply", "good", "--patches", tmp_path)
-    edit = (FIRST[0], "# mine\n" + FIRST[0])
+    edit = (FIRST[0], "MINE = 1\n" + FIRST[0])
     real_install.edit(DDP, *edit)
     try:
         done = real_install.overlay("verify", "good", "--patches", tmp_path, "--quick", "--json")

@@ -91,7 +91,7 @@ class Installed:
     def reverting(self, names: set[str]) -> tuple[list[str], Rewrite | None]:
         """Take off the named fixes and those that require them; plan the rest again."""
         gone: list[str] = []
-        stack = stacking.Stack(self.originals)
+        stack = stacking.PatchStack(self.originals)
         for fix in self.journal.fixes:
             if fix.name in names or set(fix.requires) & set(gone):
                 gone.append(fix.name)
