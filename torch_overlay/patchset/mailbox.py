@@ -17,14 +17,17 @@ Contents = Mapping[str, bytes | None]  # by path; None stands for no file
 
 def format_patch(message: str, before: Contents, after: Contents) -> bytes:
     """`before` and `after` hold the content of the same paths."""
-    return render(message, compare(before, after))
+    # `patch` takes a hunk with more context above than below for one at the end of the file.
+    return render(message, compare(before, after, even=True))
 
 
-def compare(before: Contents, after: Contents, context: int = CONTEXT) -> tuple[FileDiff, ...]:
+def compare(
+    before: Contents, after: Contents, context: int = CONTEXT, *, even: bool = False
+) -> tuple[FileDiff, ...]:
     return tuple(
         FileDiff(
             path,
-            hunks(before[path] or b"", after[path] or b"", context),
+            hunks(before[path] or b"", after[path] or b"", context, even=even),
             creates=before[path] is None,
             deletes=after[path] is None,
             blobs=f"{blob_id(before[path])}..{blob_id(after[path])}",
@@ -84,8 +87,10 @@ def blob_id(content: bytes | None) -> str:
     return hashlib.sha1(b"blob %d\0%s" % (len(content), content), usedforsecurity=False).hexdigest()
 
 
-def hunks(old: bytes, new: bytes, context: int = CONTEXT) -> tuple[Hunk, ...]:
-    """With more context where that much would fit in two places."""
+def hunks(
+    old: bytes, new: bytes, context: int = CONTEXT, *, even: bool = False
+) -> tuple[Hunk, ...]:
+    """With more context where that much would fit in two places and, unless `even`, in an import."""
     import difflib
 
     a, b = split_lines(old), split_lines(new)
@@ -102,7 +107,7 @@ def hunks(old: bytes, new: bytes, context: int = CONTEXT) -> tuple[Hunk, ...]:
         context += 1
     found, done = [], 0
     for group, (i, j, k, m) in zip(groups, spans, strict=True):
-        lead = _rest_of_import(a, done, i)
+        lead = 0 if even else _rest_of_import(a, done, i)
         lines = [b" " + line for line in a[i - lead : i]]
         for tag, a_from, a_to, b_from, b_to in group:
             lines += [(b" " if tag == "equal" else b"-") + line for line in a[a_from:a_to]]
