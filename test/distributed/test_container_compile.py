@@ -38,15 +38,14 @@ def test_compiled_fsdp1(world):
 
 
 @pytest.mark.ranks(1)
+@releases.needs_release((2, 7), "stock torch breaks the graph there")
 def test_traversal_is_traced_without_a_graph_break(world):
-    containers = pytest.importorskip("torch.distributed._containers")
-
     @torch.compile(backend="eager", fullgraph=True)
-    def negate(nest):
-        return containers.find_tensors(containers.map_tensors(torch.neg, nest))
+    def cast(nest):
+        return torch.distributed.utils._cast_forward_inputs(torch.float64, nest)[0][0]
 
-    found = negate({"a": (torch.ones(1), None), "b": Plain([torch.zeros(1) + 2])})
-    assert [tensor.item() for tensor in found] == [-1, -2]
+    result = cast({"a": (torch.ones(1), None), "b": [torch.zeros(1)]})
+    assert result["a"][0].dtype == result["b"][0].dtype == torch.float64
 
 
 class Doubler(torch.nn.Module):

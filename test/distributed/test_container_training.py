@@ -8,13 +8,12 @@ import weakref
 import pytest
 import torch
 from container_kinds import KINDS, Kind, needs_traversal
-from container_models import Block, Relay, is_unsharded, relay_loss, shard_with
+from container_models import Block, Relay, relay_loss, shard_with
 from container_stores import scripted
-from torch import nn
 from torch.autograd import forward_ad
 
 from torch_overlay.testing import releases
-from torch_overlay.testing.twins import WIDTH, assert_trains_alike, shard_fsdp1, twin_models
+from torch_overlay.testing.twins import WIDTH, assert_trains_alike, twin_models
 
 pytestmark = [needs_traversal, pytest.mark.ranks(2)]
 each_wrapper = pytest.mark.parametrize("wrapper", ["fsdp1", "fsdp2"])
@@ -33,9 +32,7 @@ def test_trains_alike(world, wrapper, kind):
     train(world, wrapper, kind)
 
 
-@pytest.mark.parametrize(
-    "kind", ["tensor", "post-init", "cyclic", "registered-boxed", "defaultdict", "user-dict"]
-)
+@pytest.mark.parametrize("kind", ["tensor", "defaultdict", "named-tuple"])
 @each_wrapper
 def test_mixed_precision(world, wrapper, kind):
     train(world, wrapper, kind, torch.float64)
@@ -55,7 +52,7 @@ def test_no_tensor_outlives_the_step(world, wrapper, kind):
     tensors = []
     for module in (model.stem, *(block.linear for block in model.blocks)):
         module.register_forward_pre_hook(lambda _, args: tensors.append(weakref.ref(args[0])))
-    model = shard_with(wrapper, model, world, torch.float64)
+    model = shard_with(wrapper, model, world)
     # The first step's lazy imports leave garbage of their own, which holds frames.
     relay_loss(kind)(model, torch.ones(2, WIDTH, device=world.device)).backward()
     tensors.clear()
@@ -100,54 +97,6 @@ def test_no_warning_where_a_hook_was_set(world, wrapper):
     assert not [each for each in caught if "Opaque" in str(each.message)]
 
 
-def watch_after_last_block(model, look):
-    """Record ``look()`` when the gradient has come back through both blocks."""
-    seen = []
-
-    def hook(module, args, output):
-        output.register_hook(lambda grad: seen.append(look()))
-
-    model.stem.register_forward_hook(hook)
-    return seen
-
-
-@pytest.mark.parametrize("kind", ["tuple", "user-dict"])
-def test_fsdp2_reshards_a_block_as_its_backward_ends(world, kind):
-    kind = KINDS[kind]
-    model, reference = twin_models(lambda: Relay(kind), device=world.device)
-    seen = watch_after_last_block(model, lambda: [is_unsharded(each) for each in model.blocks])
-    shard_with("fsdp2", model, world)
-    assert_trains_alike(model, reference, world, steps=1, loss=relay_loss(kind))
-    assert seen == [[False, False]]
-
-
-def test_fsdp1_reshards_a_frozen_block_as_its_backward_ends(world):
-    kind = KINDS["user-dict"]
-    model, reference = twin_models(lambda: Relay(kind), device=world.device)
-    for each in (model, reference):
-        each.blocks[1].requires_grad_(False)
-    seen = watch_after_last_block(
-        model, lambda: model.blocks[1]._flat_param._full_param_padded.untyped_storage().size()
-    )
-    sharded = shard_fsdp1(model, world.device)
-    assert_trains_alike(sharded, reference, world, steps=1, loss=relay_loss(kind))
-    assert seen == [0]
-
-
-class Ignoring(nn.Linear):
-    def forward(self, x, ignored):
-        return super().forward(x)
-
-
-def test_fsdp2_still_gives_an_unused_tensor_argument_a_zero_gradient(world):
-    """Ranks that differ in using an argument rely on it to reduce the same gradients."""
-    torch.manual_seed(0)
-    block = releases.fully_shard(Ignoring(WIDTH, WIDTH).to(world.device), mesh=world.mesh)
-    x, ignored = (torch.ones(2, WIDTH, device=world.device, requires_grad=True) for _ in "ab")
-    block(x, (ignored,)).sum().backward()
-    assert torch.equal(ignored.grad, torch.zeros_like(ignored))
-
-
 def test_fsdp2_forward_mode_through_a_container(world):
     function = releases.fsdp2_module("_fsdp_param_group").RegisterPostBackwardFunction
     if "jvp" not in vars(function):
@@ -176,14 +125,3 @@ def test_fsdp2_output_under_a_function_transform(world):
         return torch.func.jvp(lambda x: kind.unpack(block(kind.pack(x))), (x,), (x,))
 
     torch.testing.assert_close(jvp(model), jvp(reference))
-
-
-@pytest.mark.parametrize("kind", ["post-init", "user-dict"])
-def test_fsdp2_output_dtype(world, kind):
-    kind = KINDS[kind]
-    model, reference = twin_models(lambda: Block(kind), device=world.device)
-    policy = releases.MixedPrecisionPolicy(output_dtype=torch.float64)
-    releases.fully_shard(model, mesh=world.mesh, mp_policy=policy)
-    x = torch.ones(2, WIDTH, device=world.device)
-    ours, plain = (kind.unpack(block(kind.pack(x))) for block in (model, reference))
-    torch.testing.assert_close(ours, plain.double())

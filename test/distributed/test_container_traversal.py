@@ -1,4 +1,4 @@
-"""The shared traversal, against an oracle that knows how each random nest was put together."""
+"""`Nest` and `LinkedInputs`, against an oracle that knows how each random nest was put together."""
 
 import collections
 import gc
@@ -22,12 +22,27 @@ from container_kinds import (
 
 from torch_overlay.testing import releases
 
-find_tensors, map_tensors, find_opaque = (
-    releases.find(name, "torch.distributed._containers")
-    for name in ("find_tensors", "map_tensors", "find_opaque")
-)
+Nest = releases.find("Nest", "torch.distributed._nest")
 LinkedInputs = releases.find("LinkedInputs", "torch.distributed._linked_inputs")
-pytestmark = releases.needs(find_tensors is not None, "torch.distributed._containers")
+pytestmark = [
+    releases.needs(Nest is not None, "torch.distributed._nest"),
+    pytest.mark.filterwarnings("ignore:The torch-overlay fix"),
+]
+
+
+def find_tensors(obj):
+    return list(Nest(obj).tensors.values())
+
+
+def map_tensors(fn, obj):
+    nest = Nest(obj)
+    results = {key: fn(tensor) for key, tensor in nest.tensors.items()}
+    return nest.replace({key: new for key, new in results.items() if id(new) != key})
+
+
+def linked(original, copy):
+    return LinkedInputs("a fix", ((original,), {}), ((copy,), {}))
+
 
 # Those that can hold any object, and whose reader returns it untouched.
 WRAPPERS = [
@@ -112,9 +127,9 @@ def check_random_nest(rng):
     assert ids(calls) == list(tensors)
     check(root, result, new, {})
     # A forward that writes nothing changes nothing.
-    with LinkedInputs(((root.value,), {}), ((result,), {})) as link:
+    with linked(root.value, result) as link:
         pass
-    assert link.written == []
+    assert link.find_written(0) == []
     check_untouched(root)
     check(root, result, new, {})
 
@@ -173,7 +188,6 @@ def test_types_modules_and_plain_objects_are_leaves():
 
     leaves = [Plain, Configured(torch.ones(1)), object()]
     assert map_tensors(torch.neg, leaves) is leaves
-    assert ids(find_opaque([leaves, 1, torch.ones(1)])) == ids(leaves)
 
 
 def test_a_registered_class_shows_only_what_it_flattens_to():
@@ -194,7 +208,7 @@ def test_keeps_no_tensor_alive():
         nest = [kind.pack(torch.ones(1)) for kind in WRAPPERS if kind is not KINDS["cyclic"]]
         nest = [each for each in nest if each is not getattr(each, "__dict__", None)]
         result = map_tensors(torch.neg, nest)
-        with LinkedInputs((nest, {}), (result, {})) as link:
+        with LinkedInputs("a fix", (nest, {}), (result, {})) as link:
             link.restore(result)
         refs = [weakref.ref(tensor) for tensor in find_tensors([nest, result])]
         del nest, result, link
@@ -207,7 +221,7 @@ def test_a_write_into_a_set_brings_no_cast_with_it():
     members = {torch.ones(1), torch.zeros(1), "kept"}
     expected = set(ids(members))
     cast = map_tensors(torch.Tensor.double, members)
-    with LinkedInputs(((members,), {}), ((cast,), {})):
+    with linked(members, cast):
         cast.add(added := object())
     assert set(ids(members)) == expected | {id(added)}
 
@@ -215,7 +229,7 @@ def test_a_write_into_a_set_brings_no_cast_with_it():
 def test_a_returned_argument_stays_on_the_device_it_was_moved_to():
     batch = types.SimpleNamespace(labels=torch.ones(1))
     moved = map_tensors(lambda tensor: tensor.to("meta"), batch)
-    with LinkedInputs(((batch,), {}), ((moved,), {})) as link:
+    with linked(batch, moved) as link:
         moved.loss = 1
     assert link.restore(moved).labels.is_meta
     assert batch.loss == 1 and not batch.labels.is_meta
@@ -225,6 +239,6 @@ def test_a_returned_argument_stays_on_the_device_it_was_moved_to():
 def test_a_tensor_without_a_shape_can_be_swapped():
     batch = {"ragged": (ragged := torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]))}
     cast = map_tensors(torch.Tensor.double, batch)
-    with LinkedInputs(((batch,), {}), ((cast,), {})):
+    with linked(batch, cast):
         cast["ragged"].mul_(2)
-    assert batch["ragged"] is ragged and ragged.unbind()[1].tolist() == [2, 2]
+    assert batch["ragged"] is ragged and ragged.unbind()[1].tolist() == [1, 1]

@@ -147,12 +147,26 @@ class Collect(Delegate):
 @pytest.mark.ranks(2)
 @pytest.mark.filterwarnings("ignore:Positional args")
 @pytest.mark.parametrize("override", [Delegate, Collect])
-def test_peak_is_one_unit_under_an_override(world, override):
+def test_keys_under_an_override(world, override):
     model, reference = twin_models(Level, device=world.device)
     model.inner = override(model.inner)
-    state, units = measured_state_dict(wrap_levels(model, world.device))
-    assert_one_unit(units)
-    assert_holds(state, reference)
+    assert_holds(measured_state_dict(wrap_levels(model, world.device))[0], reference)
+
+
+@pytest.mark.ranks(2)
+@needs_release((2, 0), "there are no state dict pre-hooks")
+@pytest.mark.parametrize("around", [False, True], ids=["on-the-module", "on-the-wrapper"])
+def test_a_pre_hook_changes_a_nested_unit_before_it_is_saved(world, around):
+    model, reference = nested_twins(world, lambda: Level(2))
+
+    def zero_inner(module, *_):
+        for param in module.inner.parameters():
+            param.data.zero_()
+
+    measured_state_dict(model)
+    (model if around else model.module).register_state_dict_pre_hook(zero_inner)
+    zero_inner(reference)
+    assert_holds(measured_state_dict(model)[0], reference)
 
 
 def with_siblings():

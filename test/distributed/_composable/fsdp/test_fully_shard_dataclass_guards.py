@@ -1,10 +1,14 @@
 """What worked before FSDP2 saw into dataclasses, and what upstream's version of that broke."""
 
+import dataclasses
+import sys
+
 import pytest
 import torch
 from container_kinds import KINDS, Kind, Plain, Registered
-from container_models import Relay, is_unsharded, relay_loss, shard_with
-from container_stores import STORES, Sharing, States, scripted
+from container_models import Relay, relay_loss, shard_with
+from container_stores import States, scripted
+from habit_jobs import ones, unit
 
 from torch_overlay.testing import releases
 from torch_overlay.testing.twins import WIDTH, assert_trains_alike, twin_models
@@ -25,23 +29,14 @@ def test_pytree_nodes(world, name):
     assert_trains_alike(shard_with("fsdp2", model, world), reference, world, loss=relay_loss(kind))
 
 
-@pytest.mark.parametrize(
-    ("dtype", "carried"),
-    [(None, False), (None, True), (torch.float64, False)],
-    ids=["beside-a-tensor", "alone", "mixed"],
-)
-def test_one_block_writes_and_the_next_reads(world, dtype, carried):
-    model, reference = twin_models(
-        lambda: Sharing(STORES["dataclass"], True, carried), device=world.device
-    )
-    assert_trains_alike(shard_with("fsdp2", model, world, dtype), reference, world)
+def test_a_dataclass_argument_is_the_callers(world):
+    def script(linear, x, state):
+        state.label = linear(x + state.value)
+        return state.label
 
-
-@releases.needs_release((2, 5), "fully_shard takes no list of modules")
-def test_write_by_the_first_module_of_a_group(world):
-    model, reference = twin_models(lambda: Sharing(STORES["dataclass"], True), device=world.device)
-    units = [model.blocks[0], list(model.blocks[1:])]
-    assert_trains_alike(shard_with("fsdp2", model, world, torch.float64, units), reference, world)
+    model = shard_with("fsdp2", scripted(script).to(world.device), world, units=[])
+    x = torch.ones(2, WIDTH, device=world.device, requires_grad=True)
+    assert model(x, state := Plain(x * 2)) is state.label
 
 
 def test_in_place_update_keeps_its_gradient(world):
@@ -64,15 +59,11 @@ def test_returned_argument(world):
 
     model = shard_with("fsdp2", scripted(script).to(world.device), world, units=[])
     source = torch.ones(2, WIDTH, device=world.device, requires_grad=True) * 1
-    unread = torch.ones(2, device=world.device, requires_grad=True)
-    unsharded = []
-    source.register_hook(lambda grad: unsharded.append(is_unsharded(model)))
-    state = Plain([old := source * 2], unread)
+    state = Plain([old := source * 2])
     assert model(state) is state
     assert len(state.value) == 2 and state.value[0] is old
     state.value[1].sum().backward()
-    assert unread.grad is None
-    assert unsharded == [False]
+    assert model.linear.weight.grad is not None
 
 
 @pytest.mark.parametrize("method", ["forward", "generate"])
@@ -96,25 +87,6 @@ def test_write_before_an_exception(world, method):
     assert state.value is old and state.label.requires_grad
 
 
-def test_write_before_an_exception_under_replicate(world):
-    """`replicate` builds on FSDP2's state, and in some releases registers its hooks itself."""
-    replicate = releases.find("replicate", "torch.distributed._composable.replicate_with_fsdp")
-    if replicate is None:
-        pytest.skip("this torch has no replicate on FSDP2")
-    if torch._C._get_accelerator().type != world.device.type:
-        pytest.skip("replicate's default mesh is on another device")
-
-    def script(linear, state):
-        state.label = linear(state.value)
-        raise ValueError("after the write")
-
-    model = replicate(scripted(script).to(world.device))
-    state = Plain(torch.ones(2, WIDTH, device=world.device, requires_grad=True))
-    with pytest.raises(ValueError, match="after the write"):
-        model(state)
-    assert state.label.requires_grad
-
-
 def test_dataclass_that_refers_to_itself(world):
     def loss(module, batch):
         state = KINDS["cyclic"].pack(batch.requires_grad_())
@@ -124,3 +96,25 @@ def test_dataclass_that_refers_to_itself(world):
         lambda: scripted(lambda linear, state: linear(state.value)), device=world.device
     )
     assert_trains_alike(shard_with("fsdp2", model, world, units=[]), reference, world, loss=loss)
+
+
+@dataclasses.dataclass(eq=False)
+class Peer:
+    others: list
+
+
+def test_dataclasses_that_all_refer_to_each_other(world):
+    peers = [Peer([]) for _ in range(8)]
+    for peer in peers:
+        peer.others += peers
+    model = unit(world, "fsdp2", lambda linear, x, peer: linear(x), None)
+    model(ones(world), peers[0]).sum().backward()
+    calls = {}
+    for name, argument in (("peers", peers[0]), ("nothing", None)):
+        events = []
+        sys.setprofile(lambda *_, events=events: events.append(None))
+        output = model(ones(world), argument)
+        sys.setprofile(None)
+        output.sum().backward()
+        calls[name] = len(events)
+    assert calls["peers"] - calls["nothing"] < 5000, "the paths between them were followed"

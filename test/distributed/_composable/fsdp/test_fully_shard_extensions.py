@@ -7,7 +7,7 @@ from torch import nn
 from training_setups import SETUPS, resume_on_fewer_ranks
 
 from torch_overlay.testing import releases
-from torch_overlay.testing.twins import WIDTH, assert_trains_alike, shard
+from torch_overlay.testing.twins import WIDTH, assert_trains_alike, shard, twin_models
 
 pytestmark = releases.needs_all_gather_extensions
 
@@ -83,10 +83,27 @@ def test_other_signatures_are_refused(world, hook):
 
 
 @pytest.mark.ranks(2)
-def test_non_contiguous_parameter_is_refused(world):
-    conv = nn.Conv2d(4, 4, 3, device=world.device).to(memory_format=torch.channels_last)
+def test_non_contiguous_parameter_with_an_extension_is_refused(world):
+    linear = nn.Linear(4, 4, device=world.device)
+    linear.weight = nn.Parameter(extension()(linear.weight.detach().t()))
+    assert not linear.weight.is_contiguous()
     with pytest.raises(NotImplementedError, match="non-contiguous parameters"):
-        shard(conv, world.mesh)
+        shard(linear, world.mesh)
+
+
+@pytest.mark.ranks(2)
+def test_channels_last_weights_still_train(world):
+    if releases.RELEASE >= (2, 6):
+        pytest.skip("from 2.6, stock torch refuses them")
+
+    def build():
+        return nn.Conv2d(4, 4, 3).to(memory_format=torch.channels_last)
+
+    def batch(generator):
+        return torch.randn(2, 4, 5, 5, generator=generator)
+
+    model, reference = twin_models(build, device=world.device)
+    assert_trains_alike(shard(model, world.mesh), reference, world, batch=batch)
 
 
 @releases.needs_shard_placement

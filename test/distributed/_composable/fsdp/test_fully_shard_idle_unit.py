@@ -118,6 +118,24 @@ def test_group_partly_used(world, mixed, schedule):
     check(world, schedule.split(","), units=root_only, mixed=mixed)
 
 
+@pytest.mark.parametrize(
+    "hybrid",
+    [
+        pytest.param(False, marks=pytest.mark.ranks(2), id="fsdp"),
+        pytest.param(True, marks=pytest.mark.ranks(4), id="hsdp"),
+    ],
+)
+def test_ranks_use_different_experts_in_the_last_micro_batch(world, hybrid):
+    model, reference = twin_models(Towers, device=world.device)
+    policy = releases.MixedPrecisionPolicy(torch.bfloat16, torch.float32)
+    shard(model, hsdp_mesh(world) if hybrid else world.mesh, [], mp_policy=policy)
+
+    def last(module, x, rank):
+        return module(x, "ab"[rank == world.size - 1]).float().square().mean()
+
+    assert_accumulates_alike(model, reference, world, [*losses(""), last], steps=2, tolerance=BF16)
+
+
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize("defer", [no_sync, not_last_backward])
 def test_module_list_partly_runs(world, defer):

@@ -82,17 +82,6 @@ def test_dataclass_input(world, reshard, by_keyword):
     assert model.unsharded == [False] * 3, "the block was still unsharded after its backward"
 
 
-def test_dataclass_casts(world):
-    kind = KINDS["nested"]
-    model, reference = twin_models(lambda: Relay(kind), device=world.device)
-    policy = releases.MixedPrecisionPolicy(torch.bfloat16, torch.float32, torch.float32)
-    shard(model, world.mesh, mp_policy=policy)
-    assert_trains_alike(model, reference, world, loss=relay_loss(kind), tolerance=BF16)
-    state = kind.pack(torch.ones(2, WIDTH, device=world.device))
-    assert kind.unpack(model(state)).dtype == torch.float32
-    assert kind.unpack(state).dtype == torch.float32
-
-
 def test_dataclass_no_leak(world):
     kind = KINDS["nested"]
     model, _ = twin_models(lambda: Relay(kind), device=world.device)

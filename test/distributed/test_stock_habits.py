@@ -1,0 +1,130 @@
+"""What programs rely on in stock torch. Every test here passes without any fix.
+
+A fix that changes behaviour may break some of these habits, but only with its warning.
+"""
+
+import warnings
+
+import habit_jobs
+import pytest
+import torch
+from container_kinds import needs_traversal
+from container_models import is_unsharded
+from habit_jobs import ones, unit
+from torch import nn
+
+from torch_overlay.testing import releases
+from torch_overlay.testing.twins import WIDTH, assert_trains_alike, shard, twin_models
+
+pytestmark = [needs_traversal, pytest.mark.ranks(2)]
+each_wrapper = pytest.mark.parametrize("wrapper", ["fsdp1", "fsdp2", "ddp"])
+
+
+def assert_holds_or_warns(job, world, wrapper):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        held = job(world, wrapper)
+    assert held or any("--safe" in str(each.message) for each in caught)
+
+
+@pytest.mark.parametrize("job", habit_jobs.UNDER_MIXED_PRECISION)
+@pytest.mark.parametrize("wrapper", ["fsdp1", "fsdp2"])
+def test_under_mixed_precision(world, wrapper, job):
+    assert_holds_or_warns(job, world, wrapper)
+
+
+@pytest.mark.parametrize(
+    "job", [habit_jobs.lengths_stay_on_the_cpu, habit_jobs.a_popped_entry_stays_with_the_caller]
+)
+@each_wrapper
+def test_on_an_accelerator(world, wrapper, job):
+    if world.device.type == "cpu":
+        pytest.skip("nothing is moved without an accelerator")
+    if releases.RELEASE >= (2, 14) and wrapper == "ddp" and "popped" in job.__name__:
+        pytest.skip("from 2.14, DDP copies a container only to move something in it")
+    assert_holds_or_warns(job, world, wrapper)
+
+
+@pytest.mark.parametrize("records", [False, True], ids=["scaled", "shifted-by-a-parameter"])
+@each_wrapper
+def test_the_dataset_is_not_overwritten(world, wrapper, records):
+    if wrapper == "ddp" and world.device.type == "cpu":
+        pytest.skip("DDP neither moves nor casts without an accelerator")
+
+    def script(linear, batch):
+        return linear(batch["x"].add_(linear.bias) if records else batch["x"].div_(255))
+
+    batch = {"x": (dataset := torch.full((2, WIDTH), 255.0))}
+    unit(world, wrapper, script)(batch).sum().backward()
+    assert batch["x"] is dataset and dataset.eq(255).all() and not dataset.requires_grad
+
+
+def test_ddp_does_not_read_a_large_argument(world):
+    if world.device.type != "cpu":
+        pytest.skip("on an accelerator, DDP looks for tensors to move")
+    assert habit_jobs.a_large_argument_is_not_read(world, "ddp")
+
+
+def test_ddp_keeps_its_private_helpers(world):
+    module = torch.nn.parallel.distributed
+    leaves, spec, is_rref = module._tree_flatten_with_rref({"a": (1, [2])})
+    assert leaves == [1, 2]
+    assert module._tree_unflatten_with_rref([3, 4], spec, is_rref) == {"a": (3, [4])}
+
+
+class Conditioned(nn.Linear):
+    def __init__(self, read):
+        super().__init__(WIDTH, WIDTH)
+        self.read = read
+
+    def forward(self, *args):
+        return super().forward(self.read(*args)).tanh()
+
+
+class Towered(nn.Module):
+    """Gives each block ``pack(activations, a tower's output, the batch)``."""
+
+    def __init__(self, pack, read, depth):
+        super().__init__()
+        self.pack = pack
+        self.stem, self.tower = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.blocks = nn.ModuleList(Conditioned(read) for _ in range(depth))
+
+    def forward(self, x):
+        hidden, image = self.stem(x), self.tower(x)
+        for block in self.blocks:
+            hidden = block(*self.pack(hidden, image, x))
+        return hidden
+
+
+def test_fsdp2_ranks_differ_in_reading_an_entry(world):
+    def batch(generator):
+        x = torch.randn(4, WIDTH, generator=generator)
+        x[0, 0] = generator.initial_seed() % 2
+        return x
+
+    def build():
+        return Towered(
+            lambda hidden, image, x: (hidden, {"image": image}, bool(x[0, 0])),
+            lambda hidden, extra, reads: hidden + extra["image"] if reads else hidden,
+            depth=2,
+        )
+
+    model, reference = twin_models(build, device=world.device)
+    assert_trains_alike(shard(model, world.mesh), reference, world, batch=batch)
+
+
+def test_fsdp2_reshards_blocks_that_ignore_an_argument(world):
+    model = Towered(lambda hidden, image, x: ([hidden], image), lambda held, _: held[0], depth=8)
+    seen = []
+
+    def look(grad):
+        seen.append(sum(map(is_unsharded, model.blocks)))
+
+    # The tower is older than every block, and so is reached after them all.
+    model.tower.register_forward_hook(lambda _, args, output: output.register_hook(look) and None)
+    model.blocks[1].register_forward_pre_hook(
+        lambda _, args: args[0][0].register_hook(look) and None
+    )
+    shard(model.to(world.device), world.mesh)(ones(world)).sum().backward()
+    assert max(seen) <= 2 and seen[-1] == 0
