@@ -2,8 +2,9 @@
 
 import argparse
 
-from torch_overlay.cli import change_output, documents, options
+from torch_overlay.cli import change_output, choice_output, documents, options
 from torch_overlay.errors import ConflictError
+from torch_overlay.patchset.catalog import Choice
 
 
 def register(commands: options.Commands) -> None:
@@ -25,5 +26,8 @@ def apply(args: argparse.Namespace) -> int:
             entries = (status.as_json() for status in target.statuses(catalog, choice))
             documents.show(target.version, target.path, entries)
         raise
-    change_output.show(args, target, target.statuses(catalog, choice), changed, "apply")
+    statuses = target.statuses(catalog, choice)
+    change_output.show(args, target, statuses, changed, "apply")
+    others = target.statuses(catalog, Choice()) if catalog.left_out(choice) else ()
+    choice_output.note_risks(catalog, choice, statuses, others)
     return 0

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torch_overlay.cli import options
 from torch_overlay.errors import OverlayError
+from torch_overlay.patchset.catalog import Choice
 from torch_overlay.targets import interpreter
 
 
@@ -41,9 +42,10 @@ def backport(args: argparse.Namespace) -> int:
     from torch_overlay.cli import backport_output
     from torch_overlay.targets.checkout.repository import Repository
 
-    if (args.resume or args.abort) and (args.fixes or args.upstream_only):
+    if (args.resume or args.abort) and options.choice(args) != Choice():
         raise OverlayError(
-            "a stopped backport keeps its choice of fixes", "Leave out --fix and --upstream-only."
+            "a stopped backport keeps its choice of fixes",
+            "Leave out --fix, --safe, --exclude and --upstream-only.",
         )
     if not (args.resume or args.abort or args.onto):
         raise OverlayError("backport needs a branch", "Name one, as in --onto release/2.10.")

@@ -23,6 +23,8 @@ def description(fix: Fix, state: str | None) -> dict[str, Any]:
     return {
         "name": fix.name,
         "state": state,
+        "safe": fix.is_safe,
+        "changes": fix.changes or None,
         "summary": fix.summary,
         "symptom": fix.symptom,
         "requires": list(fix.requires),

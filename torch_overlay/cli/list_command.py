@@ -15,9 +15,8 @@ def list_fixes(args: argparse.Namespace) -> int:
     catalog, choice = options.load(args)
     chosen = catalog.select(choice)
     if not args.json:
-        console.table(
-            [("fix", "origin", "what it does"), *((f.name, f.origin, f.summary) for f in chosen)]
-        )
+        rows = [(fix.name, fix.kind, fix.origin, fix.summary) for fix in chosen]
+        console.table([("fix", "kind", "origin", "what it does"), *rows])
     elif torch := options.torch_if_any(args):
         states = {s.fix.name: s.state.value for s in plan.make(torch.tree, catalog).statuses}
         entries = (documents.description(fix, states[fix.name]) for fix in chosen)

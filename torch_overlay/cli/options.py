@@ -60,6 +60,20 @@ def add_shared(parser: argparse.ArgumentParser, *, defaults: bool) -> None:
         help="leave out the fixes that PyTorch has not merged",
     )
     parser.add_argument(
+        "--safe",
+        action="store_true",
+        default=default(False),
+        help="leave out the fixes that change a job which already works",
+    )
+    parser.add_argument(
+        "--exclude",
+        dest="exclude_before" if defaults else "exclude",
+        metavar="FIX",
+        action="append",
+        default=[],
+        help="leave out this fix and those built on it; may be repeated",
+    )
+    parser.add_argument(
         "--json", action="store_true", default=default(False), help="print one JSON object"
     )
 
@@ -134,7 +148,8 @@ def catalog(args: argparse.Namespace) -> Catalog:
 
 
 def choice(args: argparse.Namespace) -> Choice:
-    return Choice(tuple(args.fixes), args.upstream_only)
+    excluded = (*args.exclude_before, *args.exclude)
+    return Choice(tuple(args.fixes), args.upstream_only, args.safe, excluded)
 
 
 def load(args: argparse.Namespace) -> tuple[Catalog, Choice]:

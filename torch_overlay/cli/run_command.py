@@ -8,7 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
-from torch_overlay.cli import documents, options
+from torch_overlay.cli import choice_output, documents, options
 from torch_overlay.errors import OverlayError
 from torch_overlay.system import console
 from torch_overlay.targets import interpreter
@@ -34,8 +34,12 @@ def run(args: argparse.Namespace) -> int:
     catalog, choice = options.load(args)
     torch = interpreter.find(args.python)
     with reading(torch) as installed:
-        planned, changes = installed.plan(catalog, catalog.select(choice))
+        left_out = catalog.left_out(choice)
+        viewed = installed.without(left_out)
+        planned, changes = viewed.plan(catalog, catalog.select(choice))
+        every = viewed.plan(catalog, catalog.fixes)[0].statuses if left_out else ()
     planned.refuse_conflicts(torch.version)
+    choice_output.note_risks(catalog, choice, planned.statuses, every)
     names = ", ".join(planned.names) or "no further fix"
     if args.json:
         documents.show(torch.version, torch.path, (s.as_json() for s in planned.statuses))

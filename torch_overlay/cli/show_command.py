@@ -18,7 +18,7 @@ def register(commands: options.Commands) -> None:
 
 def show(args: argparse.Namespace) -> int:
     catalog, choice = options.load(args)
-    (fix,) = catalog.select(choice)
+    fix = catalog.get(*choice.names)
     torch = options.torch_if_any(args)
     status = plan.make(torch.tree, catalog, [fix]).statuses[-1] if torch else None
     text = _text(fix, torch, catalog).decode(errors="replace")
@@ -34,6 +34,7 @@ def show(args: argparse.Namespace) -> int:
     console.table(
         [
             ("symptom", fix.symptom),
+            ("kind", f"{fix.kind}: {fix.changes}" if fix.changes else fix.kind),
             ("origin", ", ".join(lineage)),
             ("requires", ", ".join(fix.requires) or "nothing"),
             *(("proved by", test) for proof in fix.proofs for test in proof.tests),

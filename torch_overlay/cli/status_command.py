@@ -24,6 +24,8 @@ def status(args: argparse.Namespace) -> int:
         documents.show(target.version, target.path, (s.as_json() for s in statuses))
     else:
         console.say(f"torch {target.version} in {target.path}")
-        console.table([(s.fix.name, s.state.value, s.detail or s.fix.summary) for s in statuses])
+        console.table(
+            [(s.fix.name, s.state.value, s.fix.kind, s.detail or s.fix.summary) for s in statuses]
+        )
     wanting = any(s.state in (State.NEEDED, State.CONFLICT) for s in statuses)
     return int(args.check and wanting)

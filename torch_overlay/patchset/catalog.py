@@ -1,7 +1,7 @@
 """Our fixes and the user's, in the order in which they go on."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -27,6 +27,8 @@ class Choice:
 
     names: tuple[str, ...] = ()  # none stands for all
     upstream_only: bool = False
+    safe: bool = False
+    excluded: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,9 @@ class Catalog:
             if fix.name not in series:
                 for name in fix.requires:
                     add(by_name[name])
+                risky = [name for name in fix.requires if not series[name].is_safe]
+                if risky and fix.is_safe:
+                    fix = replace(fix, changes=f"It brings {risky[0]}, which changes behaviour.")
                 series[fix.name] = fix
 
         for fix in sorted(by_name.values(), key=lambda fix: (fix.upstream is None, fix.name)):
@@ -78,13 +83,38 @@ class Catalog:
 
     def select(self, choice: Choice) -> list[Fix]:
         """The chosen fixes, in series order."""
-        for name in choice.names:
-            if choice.upstream_only and not self.get(name).upstream:
-                raise OverlayError(f"{name} is not an upstream fix", "Drop it or --upstream-only.")
-        wanted = {self.get(name).name for name in choice.names or self.names}
+        left_out = self.left_out(choice)
+        for fix in map(self.get, choice.names):
+            if choice.upstream_only and not fix.upstream:
+                raise OverlayError(
+                    f"{fix.name} is not an upstream fix", "Drop it or --upstream-only."
+                )
+            if choice.safe and not fix.is_safe:
+                raise OverlayError(
+                    f"{fix.name} changes behaviour", fix.changes, "Drop it or --safe."
+                )
+            needed = (f.name for f in self.with_prerequisites([fix]) if f is not fix)
+            if missing := [name for name in needed if name in choice.excluded]:
+                raise OverlayError(
+                    f"{fix.name} requires {missing[0]}", f"Drop it or --exclude {missing[0]}."
+                )
+        wanted = set(choice.names or self.names) - left_out
         return [
             f for f in self.fixes if f.name in wanted and (f.upstream or not choice.upstream_only)
         ]
+
+    def left_out(self, choice: Choice) -> set[str]:
+        """The fixes that `--safe` and `--exclude` rule out, with those built on them."""
+        names = [self.get(name).name for name in choice.excluded]
+        names += [fix.name for fix in self.fixes if choice.safe and not fix.is_safe]
+        return {fix.name for fix in self.with_dependants(names)}
+
+    def select_to_revert(self, choice: Choice) -> list[Fix]:
+        """A fix goes with its parts. One that is excluded stays, and so does what it needs."""
+        staying = self.with_prerequisites(map(self.get, choice.excluded))
+        chosen = self.select(replace(choice, excluded=()))
+        going = {name for fix in chosen if fix not in staying for name in (fix.name, *fix.parts)}
+        return [fix for fix in self.fixes if fix.name in going and fix not in staying]
 
     def with_prerequisites(self, fixes: Iterable[Fix]) -> list[Fix]:
         wanted = {fix.name for fix in fixes}

@@ -83,6 +83,16 @@ class Fix:
     guards: tuple[str, ...] = ()
     folder: Path | None = None
     releases: Span | None = None  # those that its woven patches were written for
+    changes: str = ""  # how it changes a job that stock torch gets right
+    parts: tuple[str, ...] = ()  # those of `requires` that `revert` takes off with it
+
+    @property
+    def is_safe(self) -> bool:
+        return not self.changes
+
+    @property
+    def kind(self) -> str:
+        return "safe" if self.is_safe else "changes behaviour"
 
     @property
     def paths(self) -> set[str]:

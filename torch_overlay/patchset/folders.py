@@ -96,8 +96,8 @@ def _describe(
         raise ValueError("a fix's folder is its name: use letters, digits, dots and dashes")
     if table.get("format", 1) not in range(1, FORMAT + 1):
         raise ValueError(f"format {table['format']!r} needs a newer torch-overlay")
-    lists = dict.fromkeys(("requires", "guards", "proof", "feature", "fixed"), list)
-    optional = {"format": int, "symptom": str, "upstream": dict} | lists
+    lists = dict.fromkeys(("requires", "parts", "guards", "proof", "feature", "fixed"), list)
+    optional = {"format": int, "symptom": str, "changes": str, "upstream": dict} | lists
     _check(table, "the file", {"summary": str}, optional)
     upstream = table.get("upstream")
     if upstream is not None:
@@ -106,7 +106,9 @@ def _describe(
         name=folder.name,
         summary=table["summary"],
         symptom=table.get("symptom", ""),
-        requires=_strings(table, "requires"),
+        changes=table.get("changes", ""),
+        requires=_strings(table, "requires") + _strings(table, "parts"),
+        parts=_strings(table, "parts"),
         series=series,
         releases=releases,
         upstream=Upstream(**upstream) if upstream else None,

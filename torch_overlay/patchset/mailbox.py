@@ -90,7 +90,7 @@ def blob_id(content: bytes | None) -> str:
 def hunks(
     old: bytes, new: bytes, context: int = CONTEXT, *, even: bool = False
 ) -> tuple[Hunk, ...]:
-    """With more context where that much would fit in two places and, unless `even`, in an import."""
+    """With more context where that much fits in two places and, unless `even`, in an import."""
     import difflib
 
     a, b = split_lines(old), split_lines(new)

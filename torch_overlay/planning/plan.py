@@ -44,7 +44,7 @@ class Status:
     rivals: tuple[str, ...] = ()  # in a conflict, the fixes that change the same lines
 
     def as_json(self) -> dict[str, Any]:
-        entry = {"name": self.fix.name, "state": self.state.value}
+        entry = {"name": self.fix.name, "state": self.state.value, "safe": self.fix.is_safe}
         return entry | ({"detail": self.detail} if self.detail else {})
 
 

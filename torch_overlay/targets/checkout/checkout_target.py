@@ -58,7 +58,7 @@ class Checkout:
         return planned.names
 
     def revert(self, catalog: Catalog, choice: Choice, *, dry_run: bool) -> list[str]:
-        work, chosen = self._work, catalog.select(choice)
+        work, chosen = self._work, catalog.select_to_revert(choice)
         with locked(self.repository.common):
             changed, changes = in_place.reverting(work, catalog, chosen)
             in_place.check(work, changes)

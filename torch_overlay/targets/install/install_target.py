@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from torch_overlay.errors import ConflictError
@@ -45,8 +45,8 @@ class Install:
         with writing(self.torch) as installed:
             # The journal knows its fixes, even where the folder that they came from is gone.
             on = {fix.name for fix in installed.journal.fixes}
-            gone = (replace(f, requires=()) for f in installed.journal.fixes)
-            names = {fix.name for fix in Catalog.of([*gone, *catalog.fixes]).select(choice)}
+            known = Catalog.of([*installed.known_fixes(catalog), *catalog.fixes])
+            names = {fix.name for fix in known.select_to_revert(choice)}
             if self.reverse:
                 changed, rewrite = installed.reversing(catalog, names)
             else:

@@ -72,6 +72,20 @@ class Installed:
         steps = tuple(step for step in whole.steps if step.fix.name not in kept)
         return Plan(tuple(statuses), steps), changes
 
+    def known_fixes(self, catalog: Catalog) -> list[Fix]:
+        """The journal's fixes, without prerequisites that neither it nor the catalog has."""
+        known = {*catalog.names, *(fix.name for fix in self.journal.fixes)}
+        return [
+            replace(fix, requires=tuple(name for name in fix.requires if name in known))
+            for fix in self.journal.fixes
+        ]
+
+    def without(self, names: set[str]) -> "Installed":
+        """For planning a view: as if these fixes, and those built on them, were not on."""
+        gone = Catalog(self.journal.fixes).with_dependants(names)
+        kept = tuple(fix for fix in self.journal.fixes if fix not in gone)
+        return replace(self, journal=replace(self.journal, fixes=kept))
+
     def bare(self, catalog: Catalog) -> ChangedTree:
         """The tree with none of our patches, however they got there."""
         start = ChangedTree(self.target.tree, {}) if self.touched else self.originals
@@ -130,11 +144,7 @@ class Installed:
     def _from_originals(self, catalog: Catalog, chosen: Sequence[Fix]) -> Plan:
         """Plan the chosen fixes together with those that are on, which keep their revision."""
         on = [fix.name for fix in self.journal.fixes]
-        known = {*catalog.names, *on}
-        stored = [
-            replace(fix, requires=tuple(name for name in fix.requires if name in known))
-            for fix in self.journal.fixes
-        ]
+        stored = self.known_fixes(catalog)
 
         def renewing(fixes: Sequence[Fix]) -> Plan:
             merged = Catalog.of([*catalog.fixes, *stored, *fixes])
