@@ -3,6 +3,7 @@
 import ast
 import json
 import subprocess
+import symtable
 from collections.abc import Iterator, Sequence
 from functools import cache
 
@@ -40,7 +41,7 @@ def problems_on(release: str, catalog: Catalog, chosen: Sequence[Fix]) -> Iterat
         renamed = ChangedTree(tree, {"torch/version.py": f"__version__ = '{version}'".encode()})
         if plan.make(renamed, catalog).changes != together.changes:
             yield f"the patches give another result if the version string says {version}"
-    yield from (f"all together {p}" for p in _once_applied(release, tree, catalog, together))
+    yield from (f"all together {p}" for p in once_applied(release, tree, catalog, together))
     reworded = {p: _reworded(content) for p, content in together.changes.items() if content}
     for status in plan.make(ChangedTree(tree, reworded), catalog).statuses:
         if status.fix in chosen and status.state in (State.NEEDED, State.CONFLICT):
@@ -69,14 +70,14 @@ def _alone(release: str, catalog: Catalog, fix: Fix, together: Plan) -> Iterator
     if alone.statuses[-1].state is not State.NEEDED:
         yield f"does not fit: {alone.statuses[-1].detail}"
         return
-    yield from _once_applied(release, tree, catalog, alone)
+    yield from once_applied(release, tree, catalog, alone)
     rest = plan.make(ChangedTree(tree, alone.changes), catalog)
     if alone.changes | rest.changes != together.changes:
         details = [status.detail for status in rest.statuses if status.detail]
         yield f"and then the others is not the same as all together: {details}"
 
 
-def _once_applied(release: str, tree: Tree, catalog: Catalog, planned: Plan) -> Iterator[str]:
+def once_applied(release: str, tree: Tree, catalog: Catalog, planned: Plan) -> Iterator[str]:
     python = [v for first, v in _OLDEST_PYTHON.items() if versions.numbers(release) >= first][-1]
     for path, content in planned.changes.items():
         if content and path.endswith(".py") and (error := _syntax_error(content, python)):
@@ -85,6 +86,8 @@ def _once_applied(release: str, tree: Tree, catalog: Catalog, planned: Plan) -> 
             # Most point releases are never run, so nothing else would catch a NameError there.
             for problem in sorted(_undefined(content) - _undefined(tree.read(path) or b"")):
                 yield f"{path}: {problem}"
+            if gone := sorted(_names(tree.read(path) or b"") - _names(content)):
+                yield f"{path} no longer has {', '.join(gone)}, which programs may import"
     bare, found = stacking.peel(ChangedTree(tree, planned.changes), catalog)
     if set(found) != {step.key for step in planned.steps}:
         yield f"is then seen as {sorted(found)}"
@@ -99,6 +102,19 @@ def _syntax_error(content: bytes, python: tuple[int, int]) -> str:
     except SyntaxError as error:
         return str(error)
     return ""
+
+
+@cache
+def _names(content: bytes) -> frozenset[str]:
+    """What a module binds, with the methods of its classes."""
+    table = symtable.symtable(content.decode(), "patched", "exec")
+    classes = (child for child in table.get_children() if isinstance(child, symtable.Class))
+    return frozenset(
+        f"{scope.get_name()}.{symbol.get_name()}".removeprefix("top.")
+        for scope in (table, *classes)
+        for symbol in scope.get_symbols()
+        if symbol.is_assigned() or symbol.is_imported()
+    )
 
 
 @cache

@@ -1,13 +1,17 @@
-"""Times a training step, and the part of it that is spent on containers, on one CPU rank.
+"""Times training steps on one CPU rank: reads a case's name, and answers with its milliseconds.
 
-A difference of 1% is lost in the noise of whole steps, so the container code has its own clock.
+The model is tiny, so that the wrapper's own work is most of a step.
 """
 
+import collections
+import dataclasses
 import functools
+import gc
 import json
-import statistics
 import sys
 import time
+import types
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -19,105 +23,115 @@ from torch_overlay.testing import releases
 from torch_overlay.testing.standins import standin
 from torch_overlay.testing.twins import shard, shard_fsdp1
 
-WIDTH, TOKENS, BLOCKS, STEPS = 256, 256, 4, 20
-# Every entry into container code, stock or patched, by its name in the module that calls it.
-FUNCTIONS = (
-    *("tree_flatten", "tree_unflatten", "tree_map", "_apply_to_tensors", "_to_kwargs"),
-    *("collect_grad_tensors", "replace_grad_tensors", "_find_tensors"),
-    *("find_tensors", "map_tensors", "find_opaque"),
-)
-METHODS = {
-    "LinkedInputs": ("__init__", "write_back", "restore", "is_input"),
-    "FSDPState": ("_link_inputs", "_unlink_inputs", "_end_forward"),
+WIDTH, BLOCKS, STEPS = 32, 8, 3
+
+
+@dataclasses.dataclass(eq=False)
+class Record:
+    name: str
+    peers: Any = None
+
+
+class Config(collections.UserDict[str, Any]):
+    """As omegaconf's nodes are: each knows its parent."""
+
+    parent: Any = None
+
+
+def _peers() -> Record:
+    records = [Record(str(index)) for index in range(8)]
+    for record in records:
+        record.peers = records
+    return records[0]
+
+
+def _config_node() -> Config:
+    root = Config()
+    for index in range(1000):
+        node = root[str(index)] = Config(size=index)
+        node.parent = root
+    return node
+
+
+def _namespace() -> Any:
+    return types.SimpleNamespace(rows=[{"id": index} for index in range(50_000)])
+
+
+# What each block is given beside its input. Only the first holds tensors.
+ARGUMENTS: dict[str, Callable[[], Any]] = {
+    "a dict of tensors": lambda: {"mask": torch.ones(1), "rotary": (torch.ones(1),) * 2},
+    "nothing": lambda: None,
+    "a namespace of 50,000 dicts": _namespace,
+    "that namespace, also returned": _namespace,
+    "a list of 10,000 dataclasses": lambda: [Record(str(index)) for index in range(10_000)],
+    "one of 8 linked dataclasses": _peers,
+    "a node of a large config": _config_node,
 }
+WRAPPERS: dict[str, Callable[[nn.Module], nn.Module]] = {
+    "FSDP2": lambda model: shard(model, releases.make_mesh("cpu", (1,))),
+    "FSDP2, bf16": lambda model: shard(
+        model,
+        releases.make_mesh("cpu", (1,)),
+        mp_policy=releases.MixedPrecisionPolicy(torch.bfloat16),
+    ),
+    "FSDP1": lambda model: shard_fsdp1(model, torch.device("cpu")),
+    "DDP": lambda model: releases.wrap_ddp(model, torch.device("cpu")),
+    "DDP, find_unused": lambda model: releases.wrap_ddp(
+        model, torch.device("cpu"), find_unused_parameters=True
+    ),
+}
+_ENDLESS_ON_STOCK = [("FSDP2, bf16", "one of 8 linked dataclasses")]
 
 
-class Clock:
-    def __init__(self) -> None:
-        self.seconds, self._running = 0.0, False
-
-    def wrap(self, owner: Any, names: tuple[str, ...]) -> None:
-        for name in names:
-            if hasattr(owner, name):
-                setattr(owner, name, self._timed(getattr(owner, name)))
-
-    def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def timed(*args: Any, **kwargs: Any) -> Any:
-            if self._running:
-                return function(*args, **kwargs)
-            self._running, start = True, time.thread_time()
-            try:
-                return function(*args, **kwargs)
-            finally:
-                self.seconds += time.thread_time() - start
-                self._running = False
-
-        return timed
-
-
-class Block(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.up, self.down = nn.Linear(WIDTH, 4 * WIDTH), nn.Linear(4 * WIDTH, WIDTH)
-
-    def forward(self, x: Any, rotary: Any, extras: dict[str, Any]) -> tuple[Any]:
-        return (x + self.down(self.up(x * rotary[0] + rotary[1]).relu()) * extras["mask"],)
+class Block(nn.Linear):
+    def forward(self, x: Any, extra: Any) -> Any:
+        return (super().forward(x).tanh(),)
 
 
 class Model(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.stem = nn.Linear(WIDTH, WIDTH)
-        self.blocks = nn.ModuleList(Block() for _ in range(BLOCKS))
+        self.blocks = nn.ModuleList(Block(WIDTH, WIDTH) for _ in range(BLOCKS))
 
-    def forward(self, batch: dict[str, Any]) -> dict[str, Any]:
-        x = self.stem(batch["x"])
+    def forward(self, x: Any, extra: Any, returns: bool) -> Any:
+        x = self.stem(x)
         for block in self.blocks:
-            (x,) = block(x, rotary=(batch["mask"], batch["x"]), extras={"mask": batch["mask"]})
-        return {"loss": x.square().mean(), "hidden": x}
+            (x,) = block(x, extra)
+        return {"loss": x.square().mean(), "extra": extra if returns else None}
 
 
-def _measure(model: Any, clock: Clock) -> dict[str, float]:
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
-    batch = {"x": torch.randn(TOKENS, WIDTH), "mask": torch.ones(TOKENS, 1)}
-    steps, shares = [], []
-    for _ in range(STEPS):
-        clock.seconds, start = 0.0, time.thread_time()
-        model(batch)["loss"].backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        steps.append(time.thread_time() - start)
-        shares.append(clock.seconds)
-    return {
-        "step_ms": statistics.median(steps) * 1e3,
-        "containers_ms": statistics.median(shares) * 1e3,
-    }
+@functools.lru_cache(maxsize=1)
+def _prepared(wrapper: str, argument: str) -> Callable[[], None]:
+    model, x = WRAPPERS[wrapper](Model()), torch.randn(WIDTH, WIDTH)
+    extra = ARGUMENTS[argument]()
+
+    def step() -> None:
+        model(x, extra, "returned" in argument)["loss"].backward()
+
+    step()
+    step()
+    gc.collect()
+    gc.freeze()
+    return step
 
 
 def main() -> None:
+    warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     standin.install("cpu")
     dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-    clock, cpu = Clock(), torch.device("cpu")
-    for module in (
-        releases.fsdp2_module("_fsdp_state"),
-        releases.fsdp2_module("_fsdp_param_group"),
-        sys.modules["torch.distributed.fsdp._runtime_utils"],
-        sys.modules["torch.distributed.fsdp.fully_sharded_data_parallel"],
-        sys.modules["torch.nn.parallel.distributed"],
-    ):
-        clock.wrap(module, FUNCTIONS)
-        for name, methods in METHODS.items():
-            if hasattr(module, name):
-                clock.wrap(getattr(module, name), methods)
-    models = {
-        "FSDP2": shard(Model(), releases.make_mesh("cpu", (1,))),
-        "FSDP1": shard_fsdp1(Model(), cpu),
-        "DDP": releases.wrap_ddp(Model(), cpu, find_unused_parameters=True),
-    }
-    print(json.dumps({name: _measure(model, clock) for name, model in models.items()}))
-    dist.destroy_process_group()
+    cases = [(w, a) for w in WRAPPERS for a in ARGUMENTS if (w, a) not in _ENDLESS_ON_STOCK]
+    print("answer", json.dumps(cases), flush=True)
+    for line in sys.stdin:
+        step, seconds = _prepared(*json.loads(line)), []
+        for _ in range(STEPS):
+            start = time.thread_time()
+            step()
+            seconds.append(time.thread_time() - start)
+            if seconds[-1] > 0.1:
+                break
+        print("answer", min(seconds) * 1e3, flush=True)
 
 
 if __name__ == "__main__":

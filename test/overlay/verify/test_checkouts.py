@@ -36,7 +36,7 @@ def test_a_branch_is_proven_and_a_broken_key_line_fails(repo, verify, tmp_path):
     assert "torch/csrc/reducer.cpp" in (tmp_path / "report.md").read_text()
     assert repo.whole_state() == before
 
-    edit(repo, "collect_grad_tensors(output)", "collect_grad_tensors(())")
+    edit(repo, "find_outputs(output, flat_outputs)", "find_outputs((), [])")
     assert verify(expect=1).json["fixes"][0]["verdict"] == "failed"
 
 
@@ -46,11 +46,10 @@ def test_a_mismatched_release_is_refused(repo, verify):
 
 
 def test_backport_proves_a_merged_fix_and_writes_the_pull_request(repo, torch_python, tmp_path):
-    context = "        if not torch.is_grad_enabled():\n"
     edit(
         repo,
-        context + "            return output\n",
-        "        if torch.is_grad_enabled() is False:\n            return output\n",
+        "        if not torch.is_grad_enabled():\n",
+        "        if not torch._C.is_grad_enabled():\n",
     )
     repo.commit({})
     options = ("--verify", "--quick", "--python", torch_python, "--out", tmp_path / "bodies")
