@@ -1,8 +1,6 @@
 import shutil
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -50,14 +48,8 @@ def real_install(torch_python):
 
     Its files are hard links into the shared environment, as conda's are into its cache.
     """
-    source = torch_python.parents[1]
-    with tempfile.TemporaryDirectory(dir=source.parents[1]) as scratch:
-        clone = Path(scratch, "env")
-        subprocess.run(["cp", "-al", source, clone], check=True)
-        site = next(clone.glob("lib/python3.*/site-packages")).resolve()
-        for name in ("pytest", "_pytest", "pluggy", "iniconfig", "xdist", "expecttest"):
-            shutil.rmtree(site / name)
-        yield installs.Install(clone / "bin" / "python", site, source / site.relative_to(clone))
+    with installs.clone_of(torch_python) as clone:
+        yield clone
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Throwaway installs made of real release sources, and small fixes to put on them."""
 
 import base64
+import contextlib
 import csv
 import hashlib
 import json
@@ -10,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import venv
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,8 +60,8 @@ class Install:
     def overlay(self, command, *args, **options):
         return overlay(command, "--python", self.python, *args, **options)
 
-    def succeed(self, *args):
-        done = self.overlay(*args)
+    def succeed(self, *args, **options):
+        done = self.overlay(*args, **options)
         assert done.returncode == 0, done.stdout + done.stderr
         return done
 
@@ -123,6 +125,18 @@ def empty_environment(folder):
     venv.create(folder, symlinks=True)
     site = sysconfig.get_path("purelib", vars={"base": str(folder)})
     return Install(folder / "bin" / "python", Path(site))
+
+
+@contextlib.contextmanager
+def clone_of(python):
+    source = python.parents[1]
+    with tempfile.TemporaryDirectory(dir=source.parents[1]) as scratch:
+        clone = Path(scratch, "env")
+        subprocess.run(["cp", "-al", source, clone], check=True)
+        site = next(clone.glob("lib/python3.*/site-packages")).resolve()
+        for name in ("pytest", "_pytest", "pluggy", "iniconfig", "xdist", "expecttest"):
+            shutil.rmtree(site / name)
+        yield Install(clone / "bin" / "python", site, source / site.relative_to(clone))
 
 
 def write_fix(patches, name, base, edits, toml=""):

@@ -7,15 +7,29 @@ import io
 from collections.abc import Collection
 from pathlib import Path
 
-from torch_overlay.planning.trees import Changes
+from torch_overlay.planning.trees import Changes, FolderTree
 
 
-def find(root: Path) -> str | None:
-    """The path of torch's RECORD under `root`. Vendors name the distribution as they like."""
-    for path in sorted(root.glob("*torch*.dist-info/RECORD")):
-        if b"\ntorch/__init__.py," in b"\n" + path.read_bytes():
-            return path.relative_to(root).as_posix()
-    return None
+def find(root: Path, preferring: Collection[str] = ()) -> str | None:
+    """The path of torch's RECORD under `root`.
+
+    Vendors name the distribution as they like, and an earlier torch's may lie beside it.
+    """
+    paths = sorted(root.glob("*torch*.dist-info/RECORD"))
+    records = {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
+    torchs = [path for path, text in records.items() if b"\ntorch/__init__.py," in b"\n" + text]
+    version = FolderTree(root).read("torch/version.py")
+
+    def fitness(path: str) -> tuple[bool, bool]:
+        return lists(records[path], "torch/version.py", version), path in preferring
+
+    return max(torchs, key=fitness, default=None)
+
+
+def lists(record: bytes, path: str, content: bytes | None) -> bool:
+    """Whether RECORD has the file with this content."""
+    wanted = row_for(path, content, "").encode(errors="surrogateescape")
+    return content is not None and b"\n" + wanted in b"\n" + record
 
 
 def updated(record: bytes, changes: Changes, drop: Collection[str] = ()) -> bytes:

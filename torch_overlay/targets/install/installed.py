@@ -14,10 +14,10 @@ from torch_overlay.planning.plan import Plan, State, Status
 from torch_overlay.planning.trees import ChangedTree, Changes, changes_between
 from torch_overlay.system import console
 from torch_overlay.system.locking import locked
-from torch_overlay.targets import wheel_record
-from torch_overlay.targets.install import journal, transaction
+from torch_overlay.targets.install import journal, recovery, transaction
 from torch_overlay.targets.install.journal import Journal
 from torch_overlay.targets.install.rewrite import Rewrite, require_writable
+from torch_overlay.targets.install.survey import Survey, build_of
 from torch_overlay.targets.install.transaction import digest
 from torch_overlay.targets.interpreter import Interpreter
 
@@ -31,9 +31,9 @@ class Installed:
     @cached_property
     def originals(self) -> ChangedTree:
         """The tree before any `apply`."""
-        files = self.journal.files.items()
+        files = self.journal.sources.items()
         contents = {p: e.original.content if e.original else None for p, e in files}
-        return ChangedTree(self.target.tree, {p: c for p, c in contents.items() if _in_torch(p)})
+        return ChangedTree(self.target.tree, contents)
 
     @cached_property
     def touched(self) -> set[str]:
@@ -43,9 +43,14 @@ class Installed:
             path for path in self.originals.changes if digest(read(path)) != files[path].written
         }
 
+    @cached_property
+    def edited(self) -> set[str]:
+        """Those of them that are not the original either."""
+        return {p for p in self.touched if self.target.tree.read(p) != self.originals.read(p)}
+
     def plan(self, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[Plan, Changes]:
         """The states as they are, and what would change on disk with the chosen fixes on."""
-        if self.touched:
+        if self.edited:
             planned = plan.make(self.target.tree, catalog, chosen)
             return replace(
                 planned, statuses=tuple(map(self._if_edited, planned.statuses))
@@ -57,6 +62,7 @@ class Installed:
             fix.name
             for fix in _as_planned(whole)
             if fix.name in stored
+            and not fix.paths & self.touched
             and (not changes or _substance(fix) == _substance(stored[fix.name]))
         }
         shown = {fix.name for fix in catalog.with_prerequisites(chosen)}
@@ -66,7 +72,9 @@ class Installed:
             if name in kept:
                 status = replace(status, state=State.APPLIED)
             elif name in stored and status.state is State.NEEDED:
-                status = replace(status, detail="another revision is applied")
+                is_partial = stored[name].paths & self.touched
+                detail = "files were restored" if is_partial else "another revision is applied"
+                status = replace(status, detail=detail)
             if name in shown or status.state is State.CONFLICT:
                 statuses.append(status)
         steps = tuple(step for step in whole.steps if step.fix.name not in kept)
@@ -88,7 +96,7 @@ class Installed:
 
     def bare(self, catalog: Catalog) -> ChangedTree:
         """The tree with none of our patches, however they got there."""
-        start = ChangedTree(self.target.tree, {}) if self.touched else self.originals
+        start = ChangedTree(self.target.tree, {}) if self.edited else self.originals
         peeled, _ = stacking.peel(start, catalog)
         return ChangedTree(self.target.tree, {**start.changes, **peeled.changes})
 
@@ -164,14 +172,11 @@ class Installed:
         wanted = {**self.originals.changes, **changes}
         moving = {p for p, e in self.journal.files.items() if digest(wanted.get(p)) != e.written}
         self._refuse_edited(moving)
-        left_alone = frozenset(self._edited())
+        left_alone = frozenset(self.edited)
         return Rewrite(self.target.root, self.journal, fixes, changes, left_alone)
 
-    def _edited(self) -> set[str]:
-        return {p for p in self.touched if self.target.tree.read(p) != self.originals.read(p)}
-
     def _refuse_edited(self, paths: set[str]) -> None:
-        if edited := sorted(self._edited() & paths):
+        if edited := sorted(self.edited & paths):
             raise ConflictError(
                 "refusing to overwrite what was edited since `apply`",
                 *(str(self.target.root / path) for path in edited),
@@ -195,7 +200,7 @@ def writing(target: Interpreter) -> Iterator[Installed]:
     with locked(target.root):
         if transaction.is_interrupted(target.root):
             require_writable(target.root, [journal.PATH], "settle an interrupted command in")
-            done = transaction.recover(target.root, _build(target))
+            done = recovery.settle(target.root)
             console.note(f"recovered: {done} an interrupted apply or revert in {target.path}")
         yield _open(target)
 
@@ -213,34 +218,9 @@ def _substance(fix: Fix) -> list[object]:
     return [detection.substance(variant.diffs) for (variant,) in fix.series]
 
 
-def _in_torch(path: str) -> bool:
-    return path.startswith("torch/")
-
-
-def _build(target: Interpreter) -> str:
-    names = sorted(path.name for path in target.root.glob("torch-*-info"))
-    return str(digest(repr((names, target.tree.read("torch/version.py"))).encode()))
-
-
 def _open(target: Interpreter) -> Installed:
-    build = _build(target)
     stored = journal.load(target.root)
     if stored is None:
-        return Installed(target, Journal(build), reinstalled=False)
-    read = target.tree.read
-    replaced = {p: e.original for p, e in stored.files.items() if e.original and _in_torch(p)}
-    all_back = replaced and all(read(path) == file.content for path, file in replaced.items())
-    if stored.build == build and not all_back:
-        return Installed(target, stored, reinstalled=False)
-    # An installer leaves the files that a patch added, unless its own package lists them too.
-    listing = wheel_record.find(target.root) or ""
-    ours = listing in stored.files and digest(read(listing)) == stored.files[listing].written
-    listed = b"" if ours or not listing else read(listing) or b""
-    litter = {
-        path: entry
-        for path, entry in stored.files.items()
-        if not entry.original
-        and digest(read(path)) == entry.written
-        and f"{path},".encode() not in listed
-    }
-    return Installed(target, Journal(build, (), litter, stored.folders), reinstalled=True)
+        return Installed(target, Journal(build_of(target.root)), reinstalled=False)
+    survey = Survey(target.root, stored)
+    return Installed(target, survey.remains, reinstalled=survey.is_void)

@@ -26,10 +26,14 @@ class Entry:
 
 @dataclass(frozen=True)
 class Journal:
-    build: str  # tells this torch from the one that replaces it
+    build: str  # see `survey.build_of`
     fixes: tuple[Fix, ...] = ()  # in order, each with the variants that went on
     files: dict[str, Entry] = field(default_factory=dict)  # RECORD among them
     folders: frozenset[str] = frozenset()  # those that we made
+
+    @property
+    def sources(self) -> dict[str, Entry]:
+        return {path: entry for path, entry in self.files.items() if path.startswith("torch/")}
 
 
 def dump(journal: Journal) -> bytes:
@@ -58,8 +62,8 @@ def dump(journal: Journal) -> bytes:
     return json.dumps({"format": FORMAT, "sha256": _checksum(body), **body}, indent=1).encode()
 
 
-def load(root: Path) -> Journal | None:
-    path = root / PATH
+def load(root: Path, name: str = PATH) -> Journal | None:
+    path = root / name
     try:
         body = json.loads(path.read_bytes())
         version = body.pop("format")
@@ -73,7 +77,7 @@ def load(root: Path) -> Journal | None:
         return _parse(body)
     except FileNotFoundError:
         return None
-    except (ValueError, KeyError, TypeError, AttributeError, zlib.error):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, zlib.error):
         raise OverlayError(
             f"damaged journal {path}",
             "Nothing was changed. Restore it from a backup. Or delete it: "

@@ -36,18 +36,19 @@ class Rewrite:
         if "torch/version.py" in self.changes:
             raise OverlayError(
                 "a patch may not change torch/version.py",
-                "Nothing was changed. That file tells this torch from a reinstalled one.",
+                "Nothing was changed. That file says which torch this is.",
             )
         files: dict[str, File | None] = {}
         entries: dict[str, Entry] = {}
-        earlier = [path for path in self.previous.files if path.startswith("torch/")]
-        for path in sorted({*earlier, *self.changes}):
+        for path in self._in_order():
             now = snapshot(self.root / path)
             bytecode = self._bytecode(path)
             entry = self.previous.files.get(path) or Entry(now, None, bytecode if now else {})
             if path not in self.changes:
                 if _content(now) != _content(entry.original):
                     files |= dict.fromkeys(bytecode) | {path: entry.original} | entry.bytecode
+                elif not bytecode:  # put back by hand; RECORD lists its bytecode too
+                    files |= entry.bytecode
                 continue
             content = self.changes[path]
             entries[path] = Entry(entry.original, digest(content), entry.bytecode)
@@ -63,16 +64,30 @@ class Rewrite:
             files[journal.PATH] = None
         return files, folders | {f"{folder}/__pycache__" for folder in folders}
 
+    def _in_order(self) -> list[str]:
+        """So that torch always imports: a module comes before its users, and goes after them."""
+        is_reverting = len(self.fixes) < len(self.previous.fixes) or not self.journaled
+        paths = sorted({*self.previous.sources, *self.changes}, reverse=is_reverting)
+
+        def stage(path: str) -> int:
+            entry = self.previous.files.get(path)
+            stays = self.changes.get(path, entry and entry.original) is not None
+            return int((self.root / path).exists()) if stays else 2
+
+        return sorted(paths, key=stage)
+
     def _keep_record_true(self, files: dict[str, File | None], entries: dict[str, Entry]) -> None:
-        path = wheel_record.find(self.root)
+        path = wheel_record.find(self.root, preferring=self.previous.files)
         now = snapshot(self.root / path) if path else None
         if not path or not now:
             return
-        earlier = self.previous.files.get(path)
-        if earlier and earlier.original and digest(now.content) == earlier.written:
+        # By content, since the folder may have been renamed.
+        written = digest(now.content)
+        earlier = next((e for e in self.previous.files.values() if e.written == written), None)
+        if earlier and earlier.original:
             original = earlier.original
         else:  # ours for the first time, or rewritten by someone else since
-            back = {p: _content(e.original) for p, e in self.previous.files.items() if p != path}
+            back = {p: _content(e.original) for p, e in self.previous.sources.items()}
             content = wheel_record.updated(now.content, back)
             original = now if content == now.content else File(content, now.mode)
         dropped = {name for entry in entries.values() for name in entry.bytecode}

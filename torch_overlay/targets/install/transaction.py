@@ -9,13 +9,13 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from torch_overlay.errors import ConflictError, OverlayError
+from torch_overlay.errors import OverlayError
 from torch_overlay.planning.trees import FolderTree
 from torch_overlay.system import atomic
 
@@ -34,7 +34,7 @@ class File:
 
 
 @dataclass(frozen=True)
-class _Operation:
+class Operation:
     path: str
     old: str | None  # digests; None stands for no file
     new: str | None
@@ -63,7 +63,7 @@ def commit(
     """Write (or for None, delete) the files, in order. Then drop the empty folders in `prune`."""
     tree = FolderTree(root)
     operations = [
-        _Operation(path, digest(tree.read(path)), digest(file.content if file else None))
+        Operation(path, digest(tree.read(path)), digest(file.content if file else None))
         for path, file in files.items()
     ]
     made = sorted(missing_folders(root, [path for path, file in files.items() if file]))
@@ -75,11 +75,10 @@ def commit(
         "prune": sorted(prune),
     }
     try:
-        (root / STATE_FOLDER).mkdir(exist_ok=True)
+        _make_folder(root, STATE_FOLDER)
         _write(root / _PREPARED, File(json.dumps(record).encode()))
         for folder in made:
-            (root / folder).mkdir(exist_ok=True)
-            os.chmod(root / folder, (root / "torch").stat().st_mode & 0o7777)
+            _make_folder(root, folder)
         for path, file in files.items():
             if file:
                 _write(atomic.draft_of(root / path), file, owner_of=root / path)
@@ -109,40 +108,41 @@ def is_interrupted(root: Path) -> bool:
     return (root / _PREPARED).exists() or (root / _COMMITTED).exists() or not any(folder.iterdir())
 
 
-def recover(root: Path, build: str) -> str:
-    """Settle an interrupted commit. Returns "finished" or "undid"."""
-    if not (root / _COMMITTED).exists():
-        try:
-            record = _load(root / _PREPARED)
-        except (FileNotFoundError, ValueError):  # cut off: nothing was staged yet
-            record = {"operations": [], "made": []}
-        _undo(root, _PREPARED, record["operations"], record["made"])
-        return "undid"
+@dataclass(frozen=True)
+class Pending:
+    """A commit that was cut off."""
+
+    root: Path
+    is_committed: bool
+    operations: list[Operation] = field(default_factory=list)
+    made: list[str] = field(default_factory=list)
+    prune: list[str] = field(default_factory=list)
+
+    def finish(self, skipping: Collection[str]) -> None:
+        for path in skipping:
+            atomic.draft_of(self.root / path).unlink(missing_ok=True)
+        _finish(self.root, self.operations, self.prune)
+
+    def undo(self, litter: Collection[str] = ()) -> None:
+        """Drop what was staged, and the added files in `litter`."""
+        for path in litter:
+            (self.root / path).unlink()
+        marker = _COMMITTED if self.is_committed else _PREPARED
+        _undo(self.root, marker, self.operations, self.made)
+
+
+def pending(root: Path) -> Pending:
+    is_committed = (root / _COMMITTED).exists()
     try:
-        record = _load(root / _COMMITTED)
-    except ValueError:
+        record = _load(root / (_COMMITTED if is_committed else _PREPARED))
+    except (FileNotFoundError, ValueError):
+        if not is_committed:  # cut off before anything was staged
+            return Pending(root, is_committed)
         raise OverlayError(
             f"damaged journal {root / _COMMITTED}",
             f"Nothing was changed. Reinstall torch, then delete {root / STATE_FOLDER}.",
         ) from None
-    operations: list[_Operation] = record["operations"]
-    tree = FolderTree(root)
-    left = [op for op in operations if digest(tree.read(op.path)) != op.new]
-    lost = [op for op in left if op.new and digest(tree.read(op.path + atomic.SUFFIX)) != op.new]
-    if record["build"] != build or any(digest(tree.read(op.path)) == op.old for op in lost):
-        # torch was reinstalled since, so what was staged is not meant for it.
-        _undo(root, _COMMITTED, operations, record["made"])
-        return "undid"
-    for op in left:
-        edited = digest(tree.read(op.path)) != op.old and not op.path.endswith(".pyc")
-        if edited and op not in lost:
-            raise ConflictError(
-                f"cannot finish an interrupted command: {root / op.path} was edited since",
-                "Nothing was changed. Undo that edit, or reinstall torch and delete "
-                f"{root / STATE_FOLDER}.",
-            )
-    _finish(root, operations, record["prune"])
-    return "finished"
+    return Pending(root, is_committed, record["operations"], record["made"], record["prune"])
 
 
 def missing_folders(root: Path, paths: list[str]) -> set[str]:
@@ -150,16 +150,25 @@ def missing_folders(root: Path, paths: list[str]) -> set[str]:
     return {parent for parent in parents - {STATE_FOLDER} if not (root / parent).is_dir()}
 
 
+def _make_folder(root: Path, folder: str) -> None:
+    """Whatever the umask, whoever can read torch can read this."""
+    (root / folder).mkdir(exist_ok=True)
+    mode = (root / "torch").stat().st_mode & 0o7777
+    if (root / folder).stat().st_mode & 0o7777 != mode:
+        with suppress(PermissionError):  # another member of the group made it
+            os.chmod(root / folder, mode)
+
+
 def _load(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes())
         if record["format"] != FORMAT:
             raise OverlayError(f"{path} is from a newer torch-overlay", "Upgrade torch-overlay.")
-        record["operations"] = [_Operation(**entry) for entry in record["operations"]]
+        record["operations"] = [Operation(**entry) for entry in record["operations"]]
         paths = [*(op.path for op in record["operations"]), *record["made"], *record["prune"]]
         if not all(map(is_inside, paths)) or not isinstance(record["build"], str):
             raise ValueError(path)
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, RecursionError) as error:
         raise ValueError(path) from error
     return record
 
@@ -182,7 +191,7 @@ def _write(path: Path, file: File, owner_of: Path | None = None) -> None:
         os.fsync(stream.fileno())
 
 
-def _sync_folders(root: Path, operations: list[_Operation]) -> None:
+def _sync_folders(root: Path, operations: list[Operation]) -> None:
     for folder in {root / STATE_FOLDER, *((root / op.path).parent for op in operations)}:
         with suppress(OSError):  # not every file system syncs folders
             descriptor = os.open(folder, os.O_RDONLY)
@@ -192,7 +201,7 @@ def _sync_folders(root: Path, operations: list[_Operation]) -> None:
                 os.close(descriptor)
 
 
-def _finish(root: Path, operations: list[_Operation], prune: list[str]) -> None:
+def _finish(root: Path, operations: list[Operation], prune: list[str]) -> None:
     _sync_folders(root, [])
     for operation in operations:
         if operation.new is None:
@@ -203,7 +212,7 @@ def _finish(root: Path, operations: list[_Operation], prune: list[str]) -> None:
     _close(root, _COMMITTED, prune)
 
 
-def _undo(root: Path, marker: str, operations: list[_Operation], made: list[str]) -> None:
+def _undo(root: Path, marker: str, operations: list[Operation], made: list[str]) -> None:
     for operation in operations:
         atomic.draft_of(root / operation.path).unlink(missing_ok=True)
     _close(root, marker, made)
