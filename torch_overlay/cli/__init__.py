@@ -66,7 +66,16 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return args
 
 
+def _open_closed_streams() -> None:
+    """As after `>&-`. The next file that we opened would take the stream's number."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 - for the life of the process
+            os.set_inheritable(getattr(sys, name).fileno(), True)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    _open_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # accents under an ASCII locale
     args = _parse(argv)

@@ -2,17 +2,17 @@
 
 import argparse
 import os
-import re
 import shutil
-import signal
-import sys
 from pathlib import Path
 
 from torch_overlay.cli import choice_output, documents, options
 from torch_overlay.errors import OverlayError
-from torch_overlay.system import console
+from torch_overlay.planning.trees import Changes
+from torch_overlay.system import console, handover
 from torch_overlay.targets import interpreter
 from torch_overlay.targets.install.installed import reading
+from torch_overlay.targets.interpreter import Interpreter
+from torch_overlay.targets.view import escapes, views
 
 
 def register(commands: options.Commands) -> None:
@@ -25,14 +25,13 @@ def register(commands: options.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from torch_overlay.targets.view import views
-
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
         raise OverlayError("no command to run", "Try: torch-overlay run -- torchrun train.py")
-    _refuse_isolated_python(command)
     catalog, choice = options.load(args)
     torch = interpreter.find(args.python)
+    variables = _variables(torch, is_named=bool(args.python))
+    escapes.refuse(command, shutil.which(command[0], path=variables["PATH"]), str(torch.python))
     with reading(torch) as installed:
         left_out = catalog.left_out(choice)
         viewed = installed.without(left_out)
@@ -41,37 +40,39 @@ def run(args: argparse.Namespace) -> int:
     planned.refuse_conflicts(torch.version)
     choice_output.note_risks(catalog, choice, planned.statuses, every)
     names = ", ".join(planned.names) or "no further fix"
+    if warning := escapes.warning(command):
+        console.note(warning)
     if args.json:
         documents.show(torch.version, torch.path, (s.as_json() for s in planned.statuses))
     if args.dry_run:
         console.note(f"would run on torch {torch.version} with {names}")
         return 0
-    variables = views.environment(views.create_lasting(torch.root, changes), os.environ)
-    folder, path = str(torch.python.parent), variables.get("PATH", os.defpath)
-    # So that `python` and `torchrun` are the target's, even where its environment is not active.
-    if args.python or folder not in path.split(os.pathsep):
-        variables["PATH"] = os.pathsep.join([folder, path])
     console.note(f"torch-overlay: torch {torch.version} with {names}")
-    sys.stdout.flush()
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
     try:
-        # Becoming the command leaves signals, the terminal and the exit status to it.
-        os.execvpe(command[0], command, variables)
+        if view := views.create_in_cache(torch.root, changes):
+            handover.become(command, views.environment(view, variables))
+        return handover.end_alike(_run_on_a_temporary_view(command, variables, torch, changes))
     except OSError as error:
+        if error.filename and Path(os.fsdecode(error.filename)).name != Path(command[0]).name:
+            raise
         missing = not shutil.which(command[0], os.F_OK, variables.get("PATH"))
         reason = "no such command" if missing else error.strerror
         raise OverlayError(f"cannot run {command[0]}: {reason}", "Check its path.") from None
 
 
-def _refuse_isolated_python(command: list[str]) -> None:
-    if not re.fullmatch(r"python[\d.]*", Path(command[0]).name):
-        return
-    for word in command[1:]:
-        if re.match(r"-[bBdiOPqsuvx]*[EIS]", word):
-            raise OverlayError(
-                f"`python {word}` skips the start-up hook that patches torch",
-                "Drop that option, or use `torch-overlay apply`.",
-            )
-        if not re.fullmatch(r"-[bBdiOPqsuvx]+", word):
-            return
+def _run_on_a_temporary_view(
+    command: list[str], variables: dict[str, str], torch: Interpreter, changes: Changes
+) -> int:
+    from tempfile import TemporaryDirectory
+
+    with TemporaryDirectory(prefix="torch-overlay-") as folder:
+        view = views.create(torch.root, changes, Path(folder))
+        return handover.wait_for(command, views.environment(view, variables))
+
+
+def _variables(torch: Interpreter, *, is_named: bool) -> dict[str, str]:
+    """So that `python` and `torchrun` are the target's, even where its environment is inactive."""
+    folder, path = str(torch.python.parent), os.environ.get("PATH", os.defpath)
+    if is_named or folder not in path.split(os.pathsep):
+        path = os.pathsep.join([folder, path])
+    return {**os.environ, "PATH": path}

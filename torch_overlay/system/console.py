@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
-    """Text from a user's files cannot move the cursor or recolour the terminal."""
-    unsafe = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+    """Text from a user's files cannot move the cursor, recolour the terminal or break XML."""
+    unsafe = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
     return re.sub(unsafe, lambda found: ascii(found[0])[1:-1], text)
 
 

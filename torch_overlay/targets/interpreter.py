@@ -9,13 +9,16 @@ from pathlib import Path
 
 from torch_overlay.errors import OverlayError
 from torch_overlay.planning.trees import FolderTree, version_of
+from torch_overlay.targets.view.startup import MANIFEST
 
 _ANSWER = b"torch-overlay-found:"
 # The working folder is left out: in a PyTorch checkout it would hide the installed torch.
+# So is a view, whose `torch.py` would.
 _ASK = f"""
 import sys
 sys.path[:] = [entry for entry in sys.path if entry]
 import importlib.util, os
+sys.path[:] = [entry for entry in sys.path if not os.path.exists(entry + "/{MANIFEST}")]
 spec = importlib.util.find_spec("torch")
 origin = spec.origin if spec and spec.submodule_search_locations and spec.origin else ""
 sys.stdout.buffer.write({_ANSWER!r} + os.fsencode(origin) + b"\\0")

@@ -14,6 +14,7 @@ from torch_overlay.targets.install.installed import Installed, reading, writing
 from torch_overlay.targets.install.rewrite import Rewrite
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.targets.target import Subject
+from torch_overlay.targets.view import views
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,9 @@ class Install:
     def statuses(self, catalog: Catalog, choice: Choice) -> Sequence[Status]:
         chosen = catalog.select(choice)
         with reading(self.torch) as installed:
+            viewed = views.as_imported(self.torch.root)
+            if viewed.changes:  # under `run`
+                return plan.make(viewed, catalog, chosen).statuses
             return installed.plan(catalog, chosen)[0].statuses
 
     def apply(self, catalog: Catalog, choice: Choice, *, dry_run: bool) -> list[str]:
@@ -64,7 +68,7 @@ class Install:
     def under_test(self, catalog: Catalog, choice: Choice) -> Iterator[Subject]:
         with reading(self.torch) as installed:
             bare = installed.bare(catalog)
-            stock = installed.originals if installed.touched else bare
+            stock = installed.originals if installed.edited else bare
             statuses = installed.plan(catalog, catalog.select(choice))[0].statuses
             yield Subject(self.torch, catalog, bare, stock, statuses)
 

@@ -1,7 +1,8 @@
-"""Copied into a view as `sitecustomize.py`: imports patched modules in place of torch's own.
+"""Copied into a view, where it imports patched modules in place of torch's own.
 
-It runs at the start of every Python process under `torch-overlay run`, so it imports little,
-nothing of this package, and keeps to what Python 3.7 has.
+As `sitecustomize.py` it runs at the start of every Python process under `torch-overlay run`, so it
+imports little, nothing of this package, and keeps to what Python 3.7 has. As `torch.py` it catches
+an import of torch that comes earlier, from a .pth file, or after another `sitecustomize` has run.
 
 A patched module keeps the file name of the original, because torch.compile decides by file name
 what to trace. Source look-ups are redirected instead, so that tracebacks show the patched lines.
@@ -24,6 +25,21 @@ VIEW = os.path.dirname(os.path.abspath(__file__))
 MANIFEST = "torch-overlay-view"  # NUL-separated: the root, then each changed path
 
 _copies: dict[str, str] = {}  # the patched copy of each loaded module, by its file name
+
+
+def is_view(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, MANIFEST))
+
+
+class _NothingHere:
+    def find_spec(self, name: str, target: Any = None) -> None:
+        return None
+
+
+def _hide_views() -> None:
+    """From imports. They stay on sys.path, from which some programs make a child's PYTHONPATH."""
+    nothing: Any = _NothingHere()
+    sys.path_importer_cache.update({p: nothing for p in sys.path if is_view(str(p))})
 
 
 class _Loader(SourceFileLoader):
@@ -58,6 +74,7 @@ class _Finder:
 
     def _locate(self) -> None:
         self.asking = True
+        _hide_views()
         try:
             spec = find_spec("torch")
         finally:
@@ -108,8 +125,7 @@ def _excepthook(kind: Any, error: Any, trace: Any) -> None:
 
 
 def _run_the_hidden_sitecustomize() -> None:
-    elsewhere = [p for p in sys.path if not os.path.exists(os.path.join(p, MANIFEST))]
-    spec: ModuleSpec | None = PathFinder.find_spec("sitecustomize", elsewhere)
+    spec: ModuleSpec | None = PathFinder.find_spec("sitecustomize")
     if spec and spec.loader:
         sys.modules["sitecustomize"] = module = module_from_spec(spec)
         spec.loader.exec_module(module)
@@ -121,8 +137,19 @@ def _start() -> None:
     sys.meta_path.insert(0, _Finder(root, paths))
     if sys.version_info < (3, 13) and sys.excepthook is sys.__excepthook__:
         sys.excepthook = _excepthook
-    _run_the_hidden_sitecustomize()
+    _hide_views()
 
 
 if __name__ == "sitecustomize":
     _start()
+    if "torch" in sys.modules:
+        sys.stderr.write(
+            "torch-overlay: NOT patching torch: it was imported as Python started, from a folder "
+            "ahead of the view on sys.path. Use `torch-overlay apply`.\n"
+        )
+    _run_the_hidden_sitecustomize()
+elif __name__ == "torch":
+    _start()
+    # The import that ran this file gives whatever stands in sys.modules afterwards.
+    _this = sys.modules.pop("torch")
+    __import__("torch")

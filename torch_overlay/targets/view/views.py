@@ -2,13 +2,12 @@
 
 import hashlib
 import os
-import shutil
-import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from torch_overlay.errors import OverlayError
-from torch_overlay.planning.trees import ChangedTree, Changes, FolderTree, Tree
+from torch_overlay.planning.trees import ChangedTree, Changes, FolderTree
 from torch_overlay.system import atomic
 from torch_overlay.system.cache import cache_dir
 from torch_overlay.targets.view import startup
@@ -24,7 +23,7 @@ def create(root: Path, changes: Changes, parent: Path) -> Path:
         )
     files = {f"files/{path}": text for path, text in sorted(changes.items()) if text is not None}
     files[MANIFEST] = os.fsencode("\0".join([str(root), *sorted(changes)]))
-    files["sitecustomize.py"] = Path(startup.__file__).read_bytes()
+    files["sitecustomize.py"] = files["torch.py"] = Path(startup.__file__).read_bytes()
     view = parent / hashlib.sha256(repr(files).encode()).hexdigest()[:20]
     if all(FolderTree(view).read(name) == content for name, content in files.items()):
         return view
@@ -33,37 +32,28 @@ def create(root: Path, changes: Changes, parent: Path) -> Path:
     return view
 
 
-def create_lasting(root: Path, changes: Changes) -> Path:
-    """A view that outlives this process: in the cache, or with no home to write to, in /tmp."""
-    parent = cache_dir() / "views"
-    if os.pathsep not in str(parent):
-        try:
-            return create(root, changes, parent)
-        except OSError:
-            pass
-    parent = Path(tempfile.mkdtemp(prefix="torch-overlay-"))
-    try:
-        return create(root, changes, parent)
-    except BaseException:
-        shutil.rmtree(parent)
-        raise
+def create_in_cache(root: Path, changes: Changes) -> Path | None:
+    """None where there is no cache to write to."""
+    with suppress(OSError, OverlayError):
+        if os.pathsep not in str(cache_dir()):
+            return create(root, changes, cache_dir() / "views")
+    return None
 
 
 def environment(view: Path, base: Mapping[str, str]) -> dict[str, str]:
     """`base` with this view in force, in place of any other."""
-    kept = [entry for entry in _python_path(base) if not (Path(entry) / MANIFEST).exists()]
+    kept = [entry for entry in _python_path(base) if not startup.is_view(entry)]
     return {**base, "PYTHONPATH": os.pathsep.join([str(view), *kept])}
 
 
-def as_imported(root: Path) -> Tree:
+def as_imported(root: Path) -> ChangedTree:
     """The torch under `root` as this process imports it: through its view, if it has one."""
-    for entry in _python_path(os.environ):
-        if manifest := FolderTree(Path(entry)).read(MANIFEST):
-            meant_for, *paths = os.fsdecode(manifest).split("\0")
-            if Path(meant_for).resolve() == root.resolve():
-                copies = FolderTree(Path(entry) / "files")
-                return ChangedTree(FolderTree(root), {path: copies.read(path) for path in paths})
-    return FolderTree(root)
+    for view in map(Path, filter(startup.is_view, _python_path(os.environ))):
+        meant_for, *paths = os.fsdecode((view / MANIFEST).read_bytes()).split("\0")
+        if Path(meant_for).resolve() == root.resolve():
+            copies = FolderTree(view / "files")
+            return ChangedTree(FolderTree(root), {path: copies.read(path) for path in paths})
+    return ChangedTree(FolderTree(root), {})
 
 
 def _python_path(variables: Mapping[str, str]) -> list[str]:
