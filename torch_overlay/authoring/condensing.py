@@ -187,16 +187,33 @@ def _signs(revision: Revision) -> set[Sign]:
     }
 
 
+def _added_names(revision: Revision) -> set[bytes]:
+    diffs = mailbox.compare(revision.before, revision.after, mailbox.CONTEXT)
+    added = b"".join(edit.new for diff in diffs if not diff.creates for edit in diff.edits)
+    return set(re.findall(rb"\w+", added))
+
+
 def _telling(
     one: Revision, other: Revision, revisions: Mapping[str, Revision], used: Sequence[Sign]
 ) -> Sign | None:
-    """An import that only one of the two has, and that comes or goes least often."""
+    """An import that only one of the two has.
+
+    Best is one that only its own patch uses, since a fork may mix two releases. Next best is the
+    one that comes or goes least often.
+    """
+    needed = _added_names(one) ^ _added_names(other)
     all_signs = [_signs(revision) for revision in revisions.values()]
 
-    def restlessness(sign: Sign) -> tuple[int, bool, int, Sign]:
+    def restlessness(sign: Sign) -> tuple[bool, int, bool, int, Sign]:
         there = [sign in signs for signs in all_signs]
         flips = sum(a != b for a, b in zip(there, there[1:], strict=False))
-        return flips, sign not in _signs(one), len(sign[1].statement), sign
+        return (
+            sign[1].bound not in needed,
+            flips,
+            sign not in _signs(one),
+            len(sign[1].statement),
+            sign,
+        )
 
     return min((_signs(one) ^ _signs(other)).difference(used), key=restlessness, default=None)
 

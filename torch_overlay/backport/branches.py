@@ -12,9 +12,9 @@ from torch_overlay.patchset import commit_messages
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.patchset.mailbox import IDENTITY
-from torch_overlay.planning.plan import Plan, State, Status
+from torch_overlay.planning.plan import Plan, State, Status, Step, refuse_invalid_python
 from torch_overlay.planning.stacking import Key
-from torch_overlay.planning.trees import version_of
+from torch_overlay.planning.trees import FolderTree, version_of
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import history, writing
 from torch_overlay.targets.checkout.git_trees import CommitTree
@@ -224,7 +224,12 @@ class Backport:
         remark: str = "",
     ) -> None:
         message = commit_messages.compose(fix, index, variant, self._branch.short, remark)
+        before, after = (
+            {path: tree.read(path) for path in variant.paths}
+            for tree in (CommitTree(git, git.text("rev-parse", "HEAD")), FolderTree(git.folder))
+        )
         try:
+            refuse_invalid_python([Step(fix, index, variant, before, after)], self._branch.name)
             writing.commit(git, fix.name, message)
         except OverlayError:
             git.attempt("reset", "-q", "--hard")  # a kept work tree must be fit to continue

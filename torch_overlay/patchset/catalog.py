@@ -19,6 +19,7 @@ def _shipped(in_wheel: str, in_checkout: str) -> Path:
 PATCHES = _shipped("patches", "patches")
 SUITE = _shipped("suite", "test/distributed")
 IS_INSTALLED = PATCHES.parent == _PACKAGE  # and not run from a clone
+LONGEST_CHAIN = 100  # fixes, each of which requires the next
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,20 @@ class Catalog:
                         "Correct `requires` in its fix.toml, or add that fix with --patches.",
                     )
         try:
-            TopologicalSorter({fix.name: fix.requires for fix in by_name.values()}).prepare()
+            order = [*TopologicalSorter({n: f.requires for n, f in by_name.items()}).static_order()]
         except CycleError as error:
             raise OverlayError(
                 f"these fixes require each other: {' -> '.join(error.args[1])}",
                 "Correct `requires` in one fix.toml.",
             ) from None
+        depths: dict[str, int] = {}
+        for name in order:
+            depths[name] = 1 + max(map(depths.__getitem__, by_name[name].requires), default=0)
+            if depths[name] > LONGEST_CHAIN:
+                raise OverlayError(
+                    f"the chain of `requires` under {name} is over the limit of {LONGEST_CHAIN}",
+                    "Make one fix of them, as a series of patches: see docs/authoring.md.",
+                )
         series: dict[str, Fix] = {}
 
         def add(fix: Fix) -> None:

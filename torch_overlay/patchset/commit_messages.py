@@ -4,6 +4,7 @@ import re
 import textwrap
 
 from torch_overlay.patchset.fixes import PART_TRAILER, TRAILER, Fix, Variant
+from torch_overlay.system.console import printable
 
 
 def lineage(fix: Fix) -> str:
@@ -32,7 +33,7 @@ def compose(
         *(test_plan or [f"Test Plan:\ntorch-overlay verify {fix.name}"]),
         f"{TRAILER}: {fix.name}{part}",
     ]
-    return "\n\n".join(paragraph.strip() for paragraph in paragraphs) + "\n"
+    return printable("\n\n".join(paragraph.strip() for paragraph in paragraphs) + "\n")
 
 
 def without_trailers(message: str) -> str:

@@ -1,6 +1,7 @@
 """What a fix is: its description, its probes, its proofs and its patches."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -103,12 +104,21 @@ class Fix:
     def origin(self) -> str:
         return f"pytorch#{self.upstream.pr}" if self.upstream else "not upstream"
 
+    @property
+    def proof_tests(self) -> tuple[str, ...]:
+        return tuple(test for proof in self.proofs for test in proof.tests)
+
+    @property
+    def controls(self) -> tuple[str, ...]:
+        files = dict.fromkeys(test.partition("::")[0] for test in self.proof_tests)
+        return ("test_plain_controls.py", *(f"{file}::*control*" for file in files))
+
     def symptoms_for(self, test: str) -> list[str]:
         """The failures of this test that show the fault; none where it is not a proof."""
         return [proof.symptom for proof in self.proofs if selects(proof.tests, test)]
 
 
-def selects(patterns: tuple[str, ...], test: str) -> bool:
+def selects(patterns: Iterable[str], test: str) -> bool:
     """`*` is the only wildcard. A file covers its tests, and a function its parameters."""
     return any(
         re.fullmatch(".*".join(map(re.escape, pattern.split("*"))) + r"(\[.*|::.*)?", test, re.S)

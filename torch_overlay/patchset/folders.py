@@ -44,6 +44,9 @@ def load(folder: Path) -> Fix:
         raise OverlayError(f"cannot read {path}", "It is not UTF-8 text.", _RESTORE) from None
     except ValueError as error:
         raise OverlayError(f"cannot read {path}", str(error), _RESTORE) from None
+    except RecursionError:
+        limit = "It nests too deeply. The limit is a list in a table in a list, as in [[proof]]."
+        raise OverlayError(f"cannot read {path}", limit, _RESTORE) from None
 
 
 def _series(folder: Path) -> tuple[tuple[Patch, ...], Span | None]:

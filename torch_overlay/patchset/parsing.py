@@ -8,7 +8,7 @@ from torch_overlay.patchset.diffs import FileDiff, Hunk, is_torch_path, split_li
 
 HUNK_HEADER = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+(\d{1,9})(?:,(\d{1,9}))? @@ ?(.*)")
 _NO_NEWLINE = ord("\\")  # how the line begins that says the one above has no line end
-_COMMIT = re.compile(rb"^(?=From [0-9a-f]{40,64} )", re.M)
+_COMMIT = re.compile(rb"^(?=From [0-9a-f]{40,64} |commit [0-9a-f]{40,64}\b)", re.M)
 _IGNORED_HEADERS = (b"index ", b"new file mode 100644", b"deleted file mode ")
 # What may follow a file's last hunk: git's signature, and what `diff -r` and quilt put between.
 _TRAILING = re.compile(rb"\s*(\Z|-- ?\n|base-commit: |diff |Only in |Index: )")

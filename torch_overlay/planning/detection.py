@@ -101,7 +101,9 @@ def _is_made(edit: Edit, text: bytes, form: Callable[[bytes], bytes]) -> bool:
     above = b"".join(_to_first_code(edit.above[::-1])[::-1])
     below = b"".join(_to_first_code(edit.below))
     above, below = form(above), form(below)
-    if (above or old or below) and locating.has(text, above + old + below):
+    # New lines that end as the ones above them do, in a decorator say, look like the old place.
+    elsewhere = text.replace(above + new + below, b"\0\n") if new else text
+    if (above or old or below) and locating.has(elsewhere, above + old + below):
         return False
     beside = [above + new] * bool(above) + [new + below] * bool(below)
     return not new or not beside or any(locating.has(text, lines) for lines in beside)

@@ -9,7 +9,7 @@ from typing import Any
 from torch_overlay.errors import ConflictError
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import detection
+from torch_overlay.planning import code, detection
 from torch_overlay.planning.applying import Misfit
 from torch_overlay.planning.stacking import Key, PatchStack, peel, preferred, stacked
 from torch_overlay.planning.trees import (
@@ -85,6 +85,21 @@ class Plan:
                 f"cannot apply {names} to torch {version}",
                 *dict.fromkeys(status.detail for status in conflicts),
                 f"Nothing was changed. {way_out}",
+            )
+        refuse_invalid_python(self.steps, f"torch {version}")
+
+
+def refuse_invalid_python(steps: Sequence[Step], target: str) -> None:
+    for path in sorted({path for step in steps for path in step.after if path.endswith(".py")}):
+        own = [step for step in steps if path in step.after]
+        error = code.syntax_error(own[-1].after[path] or b"")
+        # A file that this Python could not read before is written for a later one.
+        if error and not code.syntax_error(own[0].before.get(path) or b""):
+            culprit = next(step for step in own if code.syntax_error(step.after[path] or b""))
+            raise ConflictError(
+                f"cannot apply {culprit.fix.name} to {target}",
+                f"It would leave {path} as invalid Python: {error}",
+                "Nothing was changed. Mend the patch, or leave it out with --exclude.",
             )
 
 

@@ -84,7 +84,7 @@ def test_a_fix_that_was_merged_and_reverted_goes_on_again(repo, backport):
 
 def test_a_fork_that_took_upstreams_change_gets_no_second_copy(repo):
     changed = catalog.load().get("fsdp2-dataclass").series[0][-1].paths
-    repo.git("checkout", "release/2.13", "--", *changed)
+    repo.git("checkout", "release/2.13", "--", *(changed & repo.files().keys()))
     repo.commit({})
     done = repo.overlay("backport", "--onto", BRANCH, "--fix", "fsdp2-dataclass", "--json")
     assert done.states == {"fsdp2-dataclass": "upstream"}
