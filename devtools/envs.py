@@ -3,6 +3,7 @@
 Runs on the standard library alone, since it is the first step on a fresh machine.
 """
 
+import configparser
 import os
 import shutil
 import subprocess
@@ -25,7 +26,14 @@ CONDA_BUILDS = {
     "2.13.0": "3.11",
     "2.14.1": "3.13",
 }
-_TEST_TOOLS = ("pytest>=8.4", "pytest-xdist", "expecttest")
+
+
+def test_tools() -> list[str]:
+    """With the bounds that the package itself has."""
+    setup = configparser.ConfigParser()
+    setup.read(Path(__file__).parents[1] / "setup.cfg")
+    required = setup["options"]["install_requires"].split()
+    return [each for each in required if each.startswith(("pytest", "expecttest"))]
 
 
 def build_for(name: str) -> str:
@@ -92,7 +100,7 @@ def _create(release: str, folder: Path) -> None:
     else:
         _run([_python_for(release), "-m", "venv", str(folder)])
         _pip(python, f"torch=={release}", numpy)
-    _pip(python, *_TEST_TOOLS)
+    _pip(python, *test_tools())
 
 
 def _python_for(release: str) -> str:

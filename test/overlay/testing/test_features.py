@@ -103,3 +103,37 @@ def test_coverage_counts_the_lines_of_every_rank(tmp_path, torch_python, runner)
     assert {name: file["missing_lines"] for name, file in files.items()} == {
         "test_covered.py": [10]
     }
+
+
+INHERITED = """\
+import random, threading
+import pytest
+
+@pytest.fixture(scope="module")
+def seeded():
+    random.seed(0)
+
+@pytest.fixture(scope="module")
+def lock():
+    held, done = threading.Lock(), threading.Event()
+    held.acquire()
+    threading.Thread(target=done.wait, name="my-loader").start()
+    yield held
+    done.set()
+
+@pytest.mark.ranks(2)
+def test_seed(seeded, world):
+    assert random.random() == random.Random(0).random()
+
+@pytest.mark.ranks(2, timeout=1)
+def test_lock(lock, world):
+    lock.acquire()
+"""
+
+
+def test_ranks_keep_a_seed_and_a_hang_names_the_threads_of_the_parent(tmp_path, torch_python):
+    project = Project(tmp_path, torch_python)
+    project.write("test_inherited.py", INHERITED)
+    run = project.pytest()
+    assert run["test_seed"] == ("passed", "")
+    assert "RanksTimedOut" in run["test_lock"][1] and "my-loader" in run["test_lock"][1]

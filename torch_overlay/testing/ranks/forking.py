@@ -62,11 +62,11 @@ def remove_openmp_file(pid: int) -> None:
                 os.unlink(f"{folder}/{name}")
 
 
-def reap(pid: int) -> None:
-    """Wait for a child, and clean up after it while its id is still reserved."""
+def reap(pid: int) -> int:
+    """Wait for a child, and clean up after it while its id is reserved. Returns its exit code."""
     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
     remove_openmp_file(pid)
-    os.waitpid(pid, 0)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
 def hold_lifeline(read_end: int) -> None:

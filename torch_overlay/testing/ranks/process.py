@@ -6,6 +6,7 @@ import contextlib
 import faulthandler
 import gc
 import os
+import random
 import signal
 import sys
 import tempfile
@@ -52,8 +53,10 @@ class ForkedRank:
         self._logs = {"stdout": _Log(), "stderr": _Log()} if capture else {}
         self._gone = False
         self._open.add(self)
+        seeded = random.getstate()
 
         def child() -> None:
+            random.setstate(seeded)  # Python seeds it anew in a fork, unlike torch and NumPy.
             gc.freeze()  # A collection would otherwise copy every page of the parent's heap.
             os.setpgid(0, 0)
             for rank in self._open:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from .. import ranks
@@ -46,8 +46,11 @@ def name_ranks(ranks: Iterable[int]) -> str:
     return f"rank {numbers[0]}" if len(numbers) == 1 else f"ranks {', '.join(numbers)}"
 
 
-def failures(round_: Round) -> list[Failure]:
-    """List what went wrong, the cause first. Empty if all ranks passed or all skipped."""
+def failures(round_: Round, threads: Sequence[str] = ()) -> list[Failure]:
+    """List what went wrong, the cause first. Empty if all ranks passed or all skipped.
+
+    ``threads`` are those that ran beside pytest's own when the ranks were forked.
+    """
     results = round_.results
     stopped = round_.having(*STOPPING)
     causes = [rank for rank in stopped if not results[rank].is_echo]
@@ -56,7 +59,7 @@ def failures(round_: Round) -> list[Failure]:
     if skipped and len(skipped) < round_.size:
         found.append(_disagreement(round_, skipped))
     elif round_.timeout is not None:
-        found.append(_hang(round_))
+        found.append(_hang(round_, threads))
     elif not causes:
         causes = stopped
     # An expected failure on one rank must not hide an unexpected one on another.
@@ -79,9 +82,14 @@ def _failure(round_: Round, ranks: list[int], first: bool) -> Failure:
     return Failure(title, result.message, result=result)
 
 
-def _hang(round_: Round) -> Failure:
+def _hang(round_: Round, threads: Sequence[str]) -> Failure:
     doing = "join the process group" if round_.phase is Phase.JOIN else "finish"
     text = f"timeout: {name_ranks(round_.stacks)} did not {doing} within {round_.timeout:g} s"
+    if threads:
+        text += (
+            f". They were forked beside the thread(s) {', '.join(threads)}: a lock that one held, "
+            "such as that of torch's random numbers, stays locked in a rank. Stop them first."
+        )
     parts = _stacks(round_)
     if round_.results:
         parts.append(f"{name_ranks(round_.results)} had finished.")

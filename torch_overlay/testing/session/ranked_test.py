@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+import threading
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -86,6 +87,8 @@ class RankedTest:
         self._supervisor = Supervisor(self._spec.size)
         self._cleanup = contextlib.ExitStack()
         item.addfinalizer(self._close)
+        others = (t for t in threading.enumerate() if t is not threading.current_thread())
+        self._threads = [thread.name for thread in others]
         self._starter.start(item, self._spec, self._supervisor, self._cleanup)
         self._run(Phase.JOIN, max(JOIN_TIMEOUT, self._spec.timeout))
         item.addfinalizer(self._teardown)
@@ -120,7 +123,7 @@ class RankedTest:
         self._replayer.replay({i: result.effects for i, result in round_.results.items()}, when)
         if already_failed:
             return  # With peers gone, a teardown's errors say nothing new.
-        self._failures = failures(round_)
+        self._failures = failures(round_, self._threads)
         if self._failures:
             supervisor.failed = True
             first = self._failures[0]
