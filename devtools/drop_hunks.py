@@ -24,7 +24,6 @@ from torch_overlay.targets import interpreter
 from torch_overlay.targets.install.installed import reading
 from torch_overlay.verify import running
 from torch_overlay.verify.running import Job, Settings
-from torch_overlay.verify.scheduling import proof_tests
 
 # Hunks that only delete code which the rest of their patch makes unreachable, by a line of each.
 _DEAD_CODE = {
@@ -127,7 +126,8 @@ def _check(release: str, catalog: Catalog, fixes: list[Fix], known: set[object])
                 dropped += drops(fix, {**bare.changes, **planned.changes}, step)
         to_run = [drop for drop in dropped if drop.without and drop.edit not in known]
         # The proofs are few and catch most drops, so the guards run only for the rest.
-        left = _survivors(runner, _survivors(runner, to_run, proof_tests), lambda fix: fix.guards)
+        left = _survivors(runner, to_run, lambda fix: fix.proof_tests)
+        left = _survivors(runner, left, lambda fix: fix.guards)
     outcomes = {drop.name: "repeated" if drop.without else "inert" for drop in dropped}
     outcomes |= {drop.name: "caught" for drop in to_run} | {drop.name: "UNTESTED" for drop in left}
     known.update(drop.edit for drop in to_run if outcomes[drop.name] == "caught")

@@ -28,6 +28,7 @@ def test_imports_lead_only_downwards():
     for name in MODULES:
         folder = name.split(".")[1]
         allowed = LAYERS[: LAYERS.index(folder) + 1] if folder != "testing" else []
+        allowed += ["testing"] * (name == "torch_overlay.verify.launcher")  # it runs in the target
         assert [m for m in imported_by(name) if m.split(".")[1] not in allowed] == [], name
 
 

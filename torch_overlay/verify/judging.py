@@ -1,10 +1,9 @@
 """Turns a schedule's runs into a report. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from torch_overlay.patchset.fixes import Fix
-from torch_overlay.planning.plan import State
 from torch_overlay.verify import rules
 from torch_overlay.verify.results import Finding, Report, Verdict
 from torch_overlay.verify.running import EVERYTHING
@@ -18,7 +17,7 @@ def spoiled(schedule: Schedule, runs: Runs) -> Spoiled:
     start, end = runs[schedule.start], runs[schedule.end]
     found = rules.got_worse(start, end, schedule.wide)
     for fix in schedule.patched:
-        broken = {t: o for t, o in rules.proofs(fix, end).items() if o.broke}
+        broken = {t: o for t, o in rules.proofs(fix, end).items() if o.broke and not o.is_flaky}
         found |= {test: f"{o.name}: {o.headline}" for test, o in broken.items()}
     return found
 
@@ -52,7 +51,7 @@ def report(
         replace(runs[schedule.start], environment=described),
         end,
         schedule.wide == EVERYTHING,
-        tuple(t for t, o in end.tests.items() if o.broke and "--require-devices" in o.message),
+        tuple(t for t, o in end.tests.items() if o.lacks_devices),
         schedule.subject.layer,
     )
 
@@ -60,17 +59,35 @@ def report(
 def _finding(schedule: Schedule, fix: Fix, runs: Runs, blamed: Spoiled) -> Finding:
     subject = schedule.subject
     status = next((s for s in subject.statuses if s.fix.name == fix.name), schedule.found[fix.name])
-    needed = [s.fix for s in schedule.found.values() if s.state is State.NEEDED]
     if fix.name in schedule.as_it_stands:
-        return rules.without_patch(status, runs[schedule.as_it_stands[fix.name]], needed)
+        return rules.without_patch(status, runs[schedule.as_it_stands[fix.name]], schedule.needed)
     if fix.name not in schedule.pairs:
         return Finding(status, Verdict.NOT_NEEDED, "this torch lacks the feature")
     if fix in schedule.stuck and subject.stock.changes == subject.actual.changes:
-        finding = rules.without_patch(status, runs[schedule.end], needed)
+        finding = rules.without_patch(status, runs[schedule.end], schedule.needed)
         if finding.verdict is not Verdict.NOT_NEEDED:
             return finding
         reason = "its tests pass, but it is mixed with local changes and does not come off"
         return replace(finding, verdict=Verdict.UNTESTED, reason=reason)
     before, after = schedule.pairs[fix.name]
-    worse = rules.got_worse(runs[before], runs[after], schedule.jobs[after].patterns)
-    return rules.with_patch(status, runs[before], runs[after], worse | blamed)
+    others = list(_beside_the_proofs(schedule, fix, runs, blamed))
+    return rules.with_patch(status, runs[before], runs[after], others)
+
+
+def _beside_the_proofs(
+    schedule: Schedule, fix: Fix, runs: Runs, blamed: Spoiled
+) -> Iterator[rules.Objection]:
+    before, after = schedule.pairs[fix.name]
+    if worse := rules.got_worse(runs[before], runs[after], schedule.jobs[after].patterns) | blamed:
+        test, how = next(iter(worse.items()))
+        yield Verdict.FAILED, f"{len(worse)} test(s) got worse, such as {test}: {how}"
+    if trouble := runs[schedule.end].trouble:
+        yield Verdict.UNTESTED, f"the suite does not run with all the fixes on: {trouble}"
+    if trouble := runs[schedule.start].trouble:
+        yield Verdict.UNTESTED, f"the suite does not run without the fixes: {trouble}"
+    views = [(schedule.end, schedule.patched)]
+    views += [(after, [fix])] if schedule.jobs[after].is_whole_suite else []
+    for view, fixes in views:
+        on = schedule.subject.catalog.with_prerequisites(fixes)
+        missing = [other for other in schedule.needed if other not in on]
+        yield from rules.guarding(fix, runs[schedule.start], runs[view], missing)

@@ -1,33 +1,114 @@
-"""Starts pytest in the target's interpreter. Arguments: a JSON file of settings, then pytest's."""
+"""Starts pytest in the target's interpreter. Arguments: a JSON file of settings, then pytest's.
+
+torch is imported once. Each pass over the tests is a fork that imports the test files anew.
+"""
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import json
+import os
+import signal
 import sys
+import time
 from typing import Any
 
-
-class Selection:
-    """Keeps the tests that the patterns select."""
-
-    def __init__(self, patterns: list[str]) -> None:
-        self.patterns = tuple(patterns)
-
-    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
-        from torch_overlay.patchset.fixes import selects
-
-        items[:] = [item for item in items if selects(self.patterns, item.nodeid)]
+OFF_THE_VIEW = "not the code to be tested"
+# Passes after the second start only while the repeats have taken less than this.
+_PATIENCE = 20  # seconds
 
 
-def main() -> int:
+def stray_code(settings: dict[str, Any]) -> str:
+    """What this process has imported that it should not have. Empty if all is well."""
+    found = os.path.realpath(sys.modules["torch"].__path__[0])
+    if found != settings["package"]:
+        return f"{OFF_THE_VIEW}: the torch in {found} was imported"
+    for path, digest in settings["digests"].items():
+        module = sys.modules.get(path[:-3].replace("/__init__", "").replace("/", "."))
+        spec: Any = getattr(module, "__spec__", None)
+        if spec and hashlib.sha256(spec.loader.get_data(spec.origin)).hexdigest() != digest:
+            return f"{OFF_THE_VIEW}: {path} was imported past the patched view"
+    return ""
+
+
+def _run_pass(settings: dict[str, Any], number: int) -> None:
+    import pytest
+
+    from torch_overlay.patchset.fixes import selects
+    from torch_overlay.testing.ranks.forking import flush_output
+
+    patterns, paths = settings["passes"][number]
+    spared = set(settings["spared"])
+    shard, shards = settings["shard"]
+
+    class Selection:
+        def pytest_collectstart(self, collector: Any) -> None:
+            # Two fixes may name a test file alike, and `my-fix` is no name for a package.
+            other = getattr(sys.modules.get(collector.path.stem), "__file__", None) or ""
+            is_another = other.startswith(os.getcwd()) and other != str(collector.path)
+            if isinstance(collector, pytest.Module) and is_another:
+                del sys.modules[collector.path.stem]
+
+        def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+            # By name, so that a test is in the same shard on every pass.
+            items[:] = [
+                item
+                for item in items
+                if selects(patterns, item.nodeid)
+                and item.nodeid not in spared
+                and hashlib.sha256(ascii(item.nodeid).encode()).digest()[0] % shards == shard
+            ]
+
+        @pytest.hookimpl(wrapper=True)
+        def pytest_runtest_call(self) -> Any:  # in each rank, too
+            try:
+                return (yield)
+            finally:
+                if problem := stray_code(settings):
+                    raise RuntimeError(problem)
+
+    result = f"--ranks-json={os.path.join(settings['folder'], f'result-{number}.json')}"
+    code = pytest.main([*sys.argv[2:], result, *paths], plugins=[Selection()])
+    flush_output()
+    os._exit(code)
+
+
+def main() -> int | str:
     if sys.version_info[:2] < (3, 10):  # noqa: UP036 - this runs in the target
-        sys.exit(f"the suite needs Python 3.10 or later, and this is {sys.version.split()[0]}")
+        return f"the suite needs Python 3.10 or later, and this is {sys.version.split()[0]}"
+    if "torch" in sys.modules:
+        return (
+            f"{OFF_THE_VIEW}: a .pth file or sitecustomize imports torch as Python starts, "
+            "before the tests can set it up. Move that file aside while `verify` runs"
+        )
     with open(sys.argv[1], encoding="utf-8") as file:
         settings = json.load(file)
     sys.path.append(settings["spares"])
-    import pytest
+    from torch_overlay.testing.ranks import forking
 
-    return pytest.main(sys.argv[2:], plugins=[Selection(settings["patterns"])])
+    forking.hold_lifeline(os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    with forking.imports_for_good():
+        from torch_overlay.testing import releases
+
+        releases.preload()
+    if problem := stray_code(settings):
+        return problem
+    deadline = 0.0
+    for number in range(len(settings["passes"])):
+        if number == 1:
+            deadline = time.monotonic() + _PATIENCE
+        elif number and time.monotonic() > deadline:
+            break
+        child = forking.fork(functools.partial(_run_pass, settings, number))
+        previous = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the child gets it too, and ends
+        code = forking.reap(child)
+        signal.signal(signal.SIGINT, previous)
+        if code not in (0, 1, 5):  # passed, failed, or had nothing to run
+            return code
+    return 0
 
 
 if __name__ == "__main__":

@@ -23,8 +23,8 @@ def facts(report: Report) -> dict[str, str]:
             "CPU stand-in": ", ".join(seen["standin"]) or "off",
         }
     if report.whole_suite:
-        lines["whole suite before"] = tally(report.before.tests)
         lines["whole suite after"] = tally(report.after.tests)
+        lines["before"] = f"{tally(report.before.tests)} (only proofs, and what did not pass after)"
     elif any(finding.after for finding in report.findings):
         lines["whole suite"] = "not run: only the fixes' own tests were"
     if report.lacking_devices:
@@ -98,7 +98,9 @@ def escape(text: str) -> str:
     """Text that stays text in Markdown, in a table cell too."""
     plain = " ".join(console.printable(text).split())
     plain = plain.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", plain)
+    plain = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", plain)
+    # At the start of a line, these begin a heading, a list or a rule.
+    return re.sub(r"^(\d+(?=[.)](?: |$))|(?=[#+=-].))", r"\1\\", plain)
 
 
 def junit(report: Report) -> bytes:

@@ -20,6 +20,11 @@ class CaseResult:
     name: str  # passed, failed, error, skipped, xfailed or xpassed
     message: str = ""
     seconds: float = 0
+    repeats: tuple["CaseResult", ...] = ()  # of the same test on the same torch
+
+    @property
+    def is_flaky(self) -> bool:
+        return any(each.name != self.name for each in self.repeats)
 
     @property
     def passed(self) -> bool:
@@ -28,6 +33,11 @@ class CaseResult:
     @property
     def broke(self) -> bool:
         return self.name in ("failed", "error")
+
+    @property
+    def lacks_devices(self) -> bool:
+        """A skip that `--require-devices` has turned into a failure."""
+        return self.broke and "--require-devices" in self.message
 
     @property
     def headline(self) -> str:
@@ -54,7 +64,7 @@ class Finding:
 class Report:
     version: str
     findings: tuple[Finding, ...]
-    before: Run  # with no fix
+    before: Run  # with no fix: the proofs, and what did not pass with the fixes
     after: Run  # with all the chosen fixes
     whole_suite: bool
     lacking_devices: tuple[str, ...] = ()  # tests that --require-devices turned into failures

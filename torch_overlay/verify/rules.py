@@ -1,13 +1,18 @@
 """The rules of proof, as pure functions of test outcomes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from torch_overlay.patchset.fixes import Fix, selects
 from torch_overlay.planning.plan import Status
+from torch_overlay.verify.launcher import OFF_THE_VIEW
 from torch_overlay.verify.results import CaseResult, Finding, Run, Verdict
 
+Objection = tuple[Verdict, str]
+
 _NEVER_A_SYMPTOM = re.compile(r"ImportError|ModuleNotFoundError|SyntaxError|IndentationError")
+# The reasons that `releases.needs` and `releases.needs_release` give.
+_NOT_APPLICABLE = re.compile(r"torch \S+ has no |before \d+\.\d+, ")
 
 
 def proofs(fix: Fix, run: Run) -> dict[str, CaseResult]:
@@ -15,11 +20,7 @@ def proofs(fix: Fix, run: Run) -> dict[str, CaseResult]:
 
 
 def shows_symptom(fix: Fix, test: str, outcome: CaseResult) -> bool:
-    return (
-        outcome.name == "failed"
-        and not _NEVER_A_SYMPTOM.match(outcome.message)
-        and any(re.search(symptom, outcome.message) for symptom in fix.symptoms_for(test))
-    )
+    return any(_shows(symptom, outcome) for symptom in fix.symptoms_for(test))
 
 
 def got_worse(before: Run, after: Run, patterns: tuple[str, ...]) -> dict[str, str]:
@@ -29,64 +30,148 @@ def got_worse(before: Run, after: Run, patterns: tuple[str, ...]) -> dict[str, s
         for test, outcome in before.tests.items()
         if outcome.passed and selects(patterns, test)
     }
-    return {test: f"{o.name}: {o.headline}" for test, o in now.items() if not o.passed}
+    return {
+        test: f"{outcome.name}: {outcome.headline}"
+        for test, outcome in now.items()
+        if not outcome.passed and not outcome.is_flaky
+    }
 
 
-def without_patch(status: Status, run: Run, needed: Sequence[Fix]) -> Finding:
-    """For a fix that is not to be put on. `needed` are the fixes that the tree does need."""
+def without_patch(status: Status, run: Run, missing: Sequence[Fix]) -> Finding:
+    """For a fix that is not to be put on. `missing` are the fixes that the tree does need."""
     tests = proofs(status.fix, run)
-    if reason := _could_not_run(status.fix, run):
+    if reason := _could_not_run(status.fix, run) or _flaky(tests):
         return Finding(status, Verdict.UNTESTED, reason, tests)
     for test, outcome in tests.items():
-        if outcome.broke and not any(shows_symptom(other, test, outcome) for other in needed):
+        if outcome.broke and not _is_anothers(test, outcome, missing):
             reason = f"{test}: {outcome.headline}"
             return Finding(status, Verdict.FAILED, f"{status.detail}; {reason}".lstrip("; "), tests)
-    return Finding(status, Verdict.NOT_NEEDED, "", tests)
+    reason = _unshown(status.fix, run, excusing=True)
+    return Finding(status, Verdict.UNTESTED if reason else Verdict.NOT_NEEDED, reason, tests)
 
 
-def with_patch(status: Status, before: Run, after: Run, worse: dict[str, str]) -> Finding:
+def with_patch(status: Status, before: Run, after: Run, others: Sequence[Objection]) -> Finding:
+    """`others` is what the tests beside the fix's proofs hold against it."""
     fix = status.fix
     was, now = proofs(fix, before), proofs(fix, after)
+    off_the_view = [trouble for trouble in map(_off_the_view, (before, after)) if trouble]
+    if reason := _could_not_run(fix, before) or "".join(off_the_view[:1]):
+        return Finding(status, Verdict.UNTESTED, reason, was, now)
+    is_shown = any(shows_symptom(fix, test, outcome) for test, outcome in was.items())
+    objections = [*_objections(fix, before, after, is_shown), *others]
+    objections.sort(key=lambda objection: objection[0] is not Verdict.FAILED)
+    unopposed = (Verdict.PROVEN if is_shown else Verdict.NOT_NEEDED, "")
+    return Finding(status, *next(iter(objections), unopposed), was, now)
 
-    def finding(verdict: Verdict, reason: str = "") -> Finding:
-        return Finding(status, verdict, reason, was, now)
 
-    if reason := _could_not_run(fix, before):
-        return finding(Verdict.UNTESTED, reason)
+def guarding(fix: Fix, stock: Run, patched: Run, missing: Sequence[Fix]) -> Iterator[Objection]:
+    """What the guards and controls say. `missing` are the needed fixes that `patched` lacks."""
+    for pattern in () if patched.trouble else fix.guards:
+        if not _matches(pattern, patched):
+            yield Verdict.UNTESTED, f"no test matches its guard {pattern}"
+    for test, outcome in patched.tests.items():
+        if not outcome.broke or outcome.lacks_devices or fix.symptoms_for(test):
+            continue
+        if _is_anothers(test, outcome, missing):
+            continue
+        is_guard = _covers(fix.guards, test)
+        # One that passed on stock torch is laid on the fix that breaks it, which may be another.
+        is_ours = is_guard and not (test in stock.tests and stock.tests[test].passed)
+        if is_guard or _covers(fix.controls, test):
+            yield (
+                Verdict.FAILED if is_ours else Verdict.UNTESTED,
+                f"with the fixes on, the {'guard' if is_guard else 'control'} {test} fails: "
+                f"{outcome.headline}",
+            )
+
+
+def _objections(fix: Fix, before: Run, after: Run, is_shown: bool) -> Iterator[Objection]:
     if after.trouble:
-        return finding(Verdict.FAILED, f"the suite does not run with the fix: {after.trouble}")
+        yield Verdict.FAILED, f"the suite does not run with the fix: {after.trouble}"
+        return
+    was, now = proofs(fix, before), proofs(fix, after)
+    if reason := _flaky(was) or _flaky(now):
+        yield Verdict.UNTESTED, reason
+        return
     for test in {**was, **now}:
         outcome = now.get(test) or CaseResult("error", _why_absent(test, after))
-        ran_before = test in was and (was[test].passed or was[test].broke)
-        if outcome.broke or (ran_before and not outcome.passed):
-            return finding(Verdict.FAILED, f"with the fix, {test}: {outcome.headline}")
-    if worse:
-        test, how = next(iter(worse.items()))
-        return finding(Verdict.FAILED, f"{len(worse)} test(s) got worse, such as {test}: {how}")
-    if any(shows_symptom(fix, test, outcome) for test, outcome in was.items()):
-        return finding(Verdict.PROVEN)
-    for test, outcome in was.items():
         if outcome.broke:
+            yield Verdict.FAILED, f"with the fix, {test}: {outcome.headline}"
+        elif not outcome.passed and test in was and was[test].name != outcome.name:
+            yield Verdict.UNTESTED, f"with the fix, {test} {outcome.name}: {outcome.headline}"
+    for proof in fix.proofs:
+        broken = {t: o for t, o in was.items() if o.broke and selects(proof.tests, t)}
+        if broken and not any(_shows(proof.symptom, outcome) for outcome in broken.values()):
+            test, outcome = next(iter(broken.items()))
             reason = f"without the fix, {test} fails, but not by its symptom: {outcome.headline}"
-            return finding(Verdict.FAILED, reason)
-    return finding(Verdict.NOT_NEEDED)
+            yield Verdict.FAILED, reason
+    if reason := _unshown(fix, before, excusing=is_shown):
+        yield Verdict.UNTESTED, reason
+
+
+def _shows(symptom: str, outcome: CaseResult) -> bool:
+    return all(
+        each.name == "failed"
+        and not _NEVER_A_SYMPTOM.match(each.message)
+        and re.search(symptom, each.message)
+        for each in (outcome, *outcome.repeats)
+    )
+
+
+def _is_anothers(test: str, outcome: CaseResult, missing: Sequence[Fix]) -> bool:
+    return any(shows_symptom(fix, test, outcome) for fix in missing)
+
+
+def _flaky(tests: dict[str, CaseResult]) -> str:
+    for test, outcome in tests.items():
+        if outcome.is_flaky:
+            names = ", ".join(each.name for each in (outcome, *outcome.repeats))
+            return f"{test} is flaky: on the same torch it {names}"
+    return ""
+
+
+def _unshown(fix: Fix, run: Run, *, excusing: bool) -> str:
+    """A proof that gave no answer. `excusing` lets pass one that this release has no code for."""
+    for pattern in fix.proof_tests:
+        if not _matches(pattern, run):
+            return f"no test matches its proof {pattern}"
+    for test, outcome in run.tests.items():
+        is_excused = excusing and _NOT_APPLICABLE.match(outcome.message)
+        is_open = outcome.name == "xfailed" or (outcome.name == "skipped" and not is_excused)
+        if is_open and _covers(fix.proof_tests, test):
+            return f"{test} {outcome.name}: {outcome.headline}"
+    return ""
+
+
+def _covers(patterns: tuple[str, ...], test: str) -> bool:
+    """A file that is skipped as a whole, or does not import, stands in place of its tests."""
+    return selects(patterns, test) or any(p.partition("::")[0] == test for p in patterns)
+
+
+def _matches(pattern: str, run: Run) -> bool:
+    return any(_covers((pattern,), test) for test in run.tests)
+
+
+def _off_the_view(run: Run) -> str:
+    messages = (run.trouble, *(outcome.headline for outcome in run.tests.values()))
+    return next((message for message in messages if OFF_THE_VIEW in message), "")
 
 
 def _could_not_run(fix: Fix, run: Run) -> str:
-    if run.trouble:
-        return run.trouble
+    if trouble := run.trouble or _off_the_view(run):
+        return trouble
     tests = proofs(fix, run)
-    for proof in fix.proofs:
-        for pattern in proof.tests:
-            file = run.tests.get(pattern.partition("::")[0])
-            if file and file.broke:
-                return f"{pattern.partition('::')[0]} does not import: {file.headline}"
-    if any(outcome.passed or outcome.name == "failed" for outcome in tests.values()):
+    for pattern in fix.proof_tests:
+        file = run.tests.get(pattern.partition("::")[0])
+        if file and file.broke:
+            return f"{pattern.partition('::')[0]} does not import: {file.headline}"
+    idle = {test: outcome for test, outcome in tests.items() if outcome.lacks_devices}
+    if not idle and any(outcome.passed or outcome.name == "failed" for outcome in tests.values()):
         return ""
     if tests:
-        test, outcome = next(iter(tests.items()))
+        test, outcome = next(iter((idle or tests).items()))
         return f"{test} {outcome.name}: {outcome.headline}"
-    return "no test matches the [[proof]] tables in its fix.toml"
+    return _unshown(fix, run, excusing=False) or "its fix.toml has no [[proof]] table"
 
 
 def _why_absent(test: str, run: Run) -> str:

@@ -2,21 +2,24 @@
 
 import json
 import os
+import random
 import re
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.planning.trees import Changes
 from torch_overlay.system import console
+from torch_overlay.targets.install.transaction import digest
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.targets.view import views
 from torch_overlay.verify import lending
@@ -44,6 +47,13 @@ class Job:
     changes: Changes  # against the install as it is
     patterns: tuple[str, ...]
     stop_at_failure: bool = False
+    passes: Mapping[str, int] = field(default_factory=dict)  # how often, for some of the patterns
+    spared: frozenset[str] = frozenset()  # tests that need not run, though a pattern has them
+    shard: tuple[int, int] = (0, 1)  # which part of how many
+
+    @property
+    def is_whole_suite(self) -> bool:
+        return EVERYTHING[0] in self.patterns
 
 
 @dataclass
@@ -62,15 +72,25 @@ class Runner:
     ) -> None:
         self._target, self._settings, self._folder = target, settings, folder
         self._loan = lending.lend(catalog, folder)
+        self._width = settings.jobs or self._default_width()
+        # One for all the views, so that the order of a set cannot pass for a patch's effect.
+        self._hash_seed = str(random.randrange(1, 2**32))
+
+    def run_in_shards(self, job: Job) -> Run:
+        """For a job that has the machine to itself."""
+        count = self._width if job.is_whole_suite else 1
+        labels = [f"{job.label}, part {n + 1}" for n in range(count)] if count > 1 else [job.label]
+        runs = self.run([replace(job, label=x, shard=(n, count)) for n, x in enumerate(labels)])
+        tests = dict(sorted((t for run in runs for t in run.tests.items()), key=lambda t: t[0]))
+        return next((run for run in runs if run.trouble), Run(tests, runs[0].environment))
 
     def run(self, jobs: Sequence[Job]) -> list[Run]:
         waiting = list(enumerate(jobs))
         running: dict[int, _Session] = {}
         runs: dict[int, Run] = {}
-        width = self._settings.jobs or self._default_width()
         try:
             while waiting or running:
-                while waiting and len(running) < width:
+                while waiting and len(running) < self._width:
                     index, job = waiting.pop(0)
                     running[index] = self._start(job)
                 time.sleep(0.05)
@@ -95,37 +115,52 @@ class Runner:
     def _start(self, job: Job) -> _Session:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         loan, settings = self._loan, self._settings
-        request = {"spares": str(loan.spares), "patterns": job.patterns}
-        (folder / "request.json").write_text(json.dumps(request))
-        files = {pattern.partition("::")[0] for pattern in job.patterns}
-        # Naming the files saves importing the others.
-        paths = sorted(files) if all((loan.suite / file).is_file() for file in files) else ["."]
+        (folder / "request.json").write_text(json.dumps(self._request(job, folder)))
         command = [
             *(self._target.python, "-m", "torch_overlay.verify.launcher", folder / "request.json"),
             *("-p", "torch_overlay.testing.plugin", "-p", "no:cacheprovider", "-q", "--tb=line"),
             *("--continue-on-collection-errors", f"--basetemp={folder / 'tmp'}"),
-            *(f"--ranks-json={folder / 'result.json'}", f"--ranks-progress={folder / 'progress'}"),
-            f"--ranks-device={settings.device}",
+            *(f"--ranks-progress={folder / 'progress'}", f"--ranks-device={settings.device}"),
             *["--require-devices"] * settings.require_devices,
             *["--exitfirst"] * job.stop_at_failure,
-            *paths,
         ]
         with (folder / "log").open("wb") as log:
             process = subprocess.Popen(
                 [str(word) for word in command],
                 cwd=loan.suite,
                 env=self._variables(job),
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=subprocess.STDOUT,
+                start_new_session=True,
             )
         return _Session(job, folder, process, time.monotonic())
+
+    def _request(self, job: Job, folder: Path) -> dict[str, object]:
+        """What the launcher reads."""
+        repeats = range(1, max(job.passes.values(), default=1))
+        passes = [job.patterns, *([p for p, n in job.passes.items() if n > k] for k in repeats)]
+        return {
+            "folder": str(folder),
+            "spares": str(self._loan.spares),
+            "passes": [(patterns, self._paths(patterns)) for patterns in passes],
+            "spared": sorted(job.spared),
+            "shard": job.shard,
+            "package": str(self._target.path.resolve()),
+            "digests": {path: digest(content) for path, content in job.changes.items()},
+        }
+
+    def _paths(self, patterns: Sequence[str]) -> list[str]:
+        """Naming the files saves importing the others."""
+        files = sorted({pattern.partition("::")[0] for pattern in patterns})
+        return files if all((self._loan.suite / file).is_file() for file in files) else ["."]
 
     def _variables(self, job: Job) -> dict[str, str]:
         variables = {k: v for k, v in os.environ.items() if not _FOREIGN.match(k)}
         inherited = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
         path = [self._loan.tools, *self._loan.own_tests, *map(os.path.abspath, inherited)]
         variables["PYTHONPATH"] = os.pathsep.join(map(str, path))
+        variables.setdefault("PYTHONHASHSEED", self._hash_seed)
         variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         variables["TORCHINDUCTOR_CACHE_DIR"] = str(self._folder / "inductor")
         # Either way, no bytecode is written into the target.
@@ -137,12 +172,10 @@ class Runner:
         return views.environment(view, variables)
 
     def _result(self, session: _Session) -> Run:
+        _cut_lifeline(session.process)
         code = session.process.returncode
-        try:
-            data = json.loads((session.folder / "result.json").read_bytes())
-        except (FileNotFoundError, ValueError):
-            data = None
-        if data is None or code not in (0, 1, 5):
+        results = sorted(session.folder.glob("result-*.json"))
+        if code or not results or not all(path.stat().st_size for path in results):
             log = (session.folder / "log").read_text(errors="replace").strip().splitlines()
             errors = [line for line in log if re.match(r"ERROR: |E  +\w+Error", line)]
             trouble = re.sub(r"^ERROR: |^E +", "", (errors or log or [f"exit status {code}"])[-1])
@@ -150,30 +183,43 @@ class Runner:
                 raise OverlayError(trouble)
             _tell(f"{session.job.label}: {trouble}")
             return Run(trouble=trouble)
+        first, *repeats = (json.loads(path.read_bytes()) for path in results)
         tests = {
-            test: CaseResult(entry["outcome"], entry["message"], entry["seconds"])
-            for test, entry in data["tests"].items()
+            test: replace(_case(first, test), repeats=_repeats(repeats, test))
+            for test in first["tests"]
         }
         _tell(f"{session.job.label}: {tally(tests)}")
-        return Run(tests, data["environment"])
+        return Run(tests, first["environment"])
+
+
+def _case(result: dict[str, Any], test: str) -> CaseResult:
+    entry = result["tests"][test]
+    return CaseResult(entry["outcome"], entry["message"], entry["seconds"])
+
+
+def _repeats(results: list[dict[str, Any]], test: str) -> tuple[CaseResult, ...]:
+    return tuple(_case(result, test) for result in results if test in result["tests"])
 
 
 @contextmanager
 def runner(target: Interpreter, catalog: Catalog, settings: Settings) -> Iterator[Runner]:
-    # So that `kill` and `timeout` stop the sessions and remove their files, as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with tempfile.TemporaryDirectory(prefix="torch-overlay-") as folder:
-            yield Runner(target, catalog, settings, Path(folder))
-    finally:
-        signal.signal(signal.SIGTERM, previous)
+    with ExitStack() as stack:
+        # These stop the sessions and remove their files, as Ctrl-C does.
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:  # as under `nohup`
+                previous = signal.signal(number, signal.default_int_handler)
+                stack.callback(signal.signal, number, previous)
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="torch-overlay-"))
+        yield Runner(target, catalog, settings, Path(folder))
 
 
 def _follow(session: _Session) -> None:
     now = time.monotonic()
     with suppress(FileNotFoundError):
-        lines = (session.folder / "progress").read_bytes().splitlines()
-        progress = f"{len(lines) - 1}/{lines[0].split()[-1].decode()}" if lines else "starting"
+        text = (session.folder / "progress").read_bytes()
+        counts = [int(count) for count in re.findall(rb"^collected (\d+)\n", text, re.M)]
+        done = len(text.splitlines()) - len(counts)
+        progress = f"{done}/{sum(counts)}" if counts else "starting"
         if progress != session.progress:
             session.progress, session.heard_at = progress, now
     if now - session.heard_at > _LONGEST_SILENCE:
@@ -196,8 +242,16 @@ def _tell(text: str) -> None:
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
-    process.send_signal(signal.SIGINT)
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(5)
+    if process.poll() is None:
+        os.killpg(process.pid, signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+    _cut_lifeline(process)
     process.kill()
     process.wait()
+
+
+def _cut_lifeline(process: subprocess.Popen[bytes]) -> None:
+    """The session's standard input is a pipe, and it dies with its children when that closes."""
+    assert process.stdin
+    process.stdin.close()

@@ -48,8 +48,8 @@ def test_a_mismatched_release_is_refused(repo, verify):
 def test_backport_proves_a_merged_fix_and_writes_the_pull_request(repo, torch_python, tmp_path):
     edit(
         repo,
-        "        if not torch.is_grad_enabled():\n",
-        "        if not torch._C.is_grad_enabled():\n",
+        "        self._state_ctx = FSDPStateContext()\n",
+        "        self._state_ctx = FSDPStateContext(**{})\n",
     )
     repo.commit({})
     options = ("--verify", "--quick", "--python", torch_python, "--out", tmp_path / "bodies")
