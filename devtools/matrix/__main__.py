@@ -9,7 +9,6 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from devtools import envs, script
 from devtools.matrix import evidence, fitting, support_page
@@ -21,6 +20,7 @@ from torch_overlay.planning import plan
 
 SUPPORT_PAGE = Path(__file__).parents[2] / "docs" / "support.md"
 _VERIFY_TIMEOUT = 3600
+_GOOD = {"proven", "not-needed"}
 
 
 def check_sources(catalog: Catalog, names: Sequence[str]) -> bool:
@@ -45,27 +45,41 @@ def check_sources(catalog: Catalog, names: Sequence[str]) -> bool:
 
 def verify(
     catalog: Catalog, names: Sequence[str], flags: Sequence[str], *, fresh: bool, keep: bool
-) -> bool:
+) -> list[evidence.Evidence]:
     """One release at a time. An environment made only for this is removed again."""
-    good = True
+    results = []
     for release in [envs.build_for(name) for name in names] or envs.CONDA_BUILDS:
-        earlier = None if fresh else evidence.kept().get(release)
-        if earlier and _is_good(earlier) and not evidence.is_stale(release, catalog, earlier):
+        found = None if fresh else evidence.kept().get(release)
+        if not found or _has_failures(found) or evidence.is_stale(release, catalog, found):
+            found = _verified(release, catalog, flags)
+        elif again := _in_doubt(release, catalog, found):  # the suite's own result still holds
+            found["fixes"] |= _verified(release, catalog, ["--quick", *again])["fixes"]
+        else:
             print(f"{release}: verified earlier with these patches and tests")
-            continue
-        verified = _verified(release, flags)
-        for fix in verified["fixes"]:
-            print(f"{release}: {fix['name']} {fix['verdict']} {fix['reason']}".strip(), flush=True)
-        for test, headline in (verified["suite"] or {}).get("failing", {}).items():
-            print(f"{release}: still fails with every fix: {test}: {headline}", flush=True)
-        found = evidence.record(release, catalog, verified)
         if keep:
             evidence.keep(release, found)
-        good &= _is_good(found)
-    return good
+        results.append(found)
+    return results
 
 
-def _verified(release: str, flags: Sequence[str]) -> dict[str, Any]:
+def prove_the_rest(catalog: Catalog, results: Sequence[evidence.Evidence], release: str) -> bool:
+    """Whether the fixes that none of the results proves are proven on this release."""
+    left = _unproven(catalog, results)
+    if left:
+        quick = verify(catalog, [release], ["--quick", *left], fresh=True, keep=False)
+        left = _unproven(catalog, [*results, *quick])
+    for name in left:
+        print(f"FAILED {name} was not proven on any release")
+    return not left
+
+
+def _unproven(catalog: Catalog, results: Sequence[evidence.Evidence]) -> list[str]:
+    entries = (entry for found in results for entry in found["fixes"].items())
+    proven = {name for name, entry in entries if entry["verdict"] == "proven"}
+    return [name for name in catalog.names if name not in proven]
+
+
+def _verified(release: str, catalog: Catalog, flags: Sequence[str]) -> evidence.Evidence:
     existed = envs.exists(release)
     command = [sys.executable, "-m", "torch_overlay", "verify", "--json", *flags, "--python"]
     try:
@@ -78,13 +92,29 @@ def _verified(release: str, flags: Sequence[str]) -> dict[str, Any]:
     verified = json.loads(done.stdout or b"{}")
     if not verified.get("environment"):
         raise OverlayError(f"verify gave no result on {release}", "Mend that, and run it again.")
-    return verified
+    for fix in verified["fixes"]:
+        print(f"{release}: {fix['name']} {fix['verdict']} {fix['reason']}".strip(), flush=True)
+    for test, headline in (verified["suite"] or {}).get("failing", {}).items():
+        print(f"{release}: still fails with every fix: {test}: {headline}", flush=True)
+    return evidence.record(release, catalog, verified)
+
+
+def _in_doubt(release: str, catalog: Catalog, found: evidence.Evidence) -> list[str]:
+    return [
+        fix.name
+        for fix in catalog.fixes
+        if found["fixes"].get(fix.name, {}).get("verdict") not in _GOOD
+        or evidence.is_stale(release, catalog, found, fix)
+    ]
+
+
+def _has_failures(found: evidence.Evidence) -> bool:
+    return bool(found["suite"] and found["suite"]["after"]["failed"])
 
 
 def _is_good(found: evidence.Evidence) -> bool:
     verdicts = {entry["verdict"] for entry in found["fixes"].values()}
-    has_failures = found["suite"] and found["suite"]["after"]["failed"]
-    return verdicts <= {"proven", "not-needed"} and not has_failures
+    return verdicts <= _GOOD and not _has_failures(found)
 
 
 def write(catalog: Catalog) -> None:
@@ -103,12 +133,17 @@ def main() -> int:
     parser.add_argument("--fresh", action="store_true", help="verify again; do not resume")
     parser.add_argument("--each", action="store_true", help="pass --each to verify")
     parser.add_argument("--no-record", action="store_true", help="leave the kept results alone")
+    parser.add_argument(
+        "--rest-on", metavar="RELEASE", help="prove there each fix that the others did not"
+    )
     args = parser.parse_intermixed_args()
     catalog = catalogs.load()
     good = args.step not in (None, "sources") or check_sources(catalog, args.names)
     if good and args.step in (None, "verify"):
         flags = ["--each"] * args.each
-        good = verify(catalog, args.names, flags, fresh=args.fresh, keep=not args.no_record)
+        results = verify(catalog, args.names, flags, fresh=args.fresh, keep=not args.no_record)
+        good = all(map(_is_good, results))
+        good = good and (not args.rest_on or prove_the_rest(catalog, results, args.rest_on))
     if good and args.step in (None, "write"):
         write(catalog)
     return 0 if good else 1

@@ -56,12 +56,11 @@ def is_stale(release: str, catalog: Catalog, evidence: Evidence, fix: Fix | None
 def _marks(release: str, catalog: Catalog, fix: Fix | None) -> dict[str, str]:
     changes = plan.make(fitting.stock(release), catalog, [fix] if fix else None).changes
     files = [*SUITE.glob("support/*.py"), _KIT / "twins.py", _KIT / "releases.py"]
-    fixes = [fix] if fix else catalog.fixes
-    patterns = [t for f in fixes for t in (*f.guards, *(t for p in f.proofs for t in p.tests))]
-    names = [pattern.partition("::")[0] for pattern in patterns] if fix else ["**/test_*.py"]
+    patterns = (*fix.guards, *fix.proof_tests) if fix else ("**/test_*.py",)
+    names = [pattern.partition("::")[0] for pattern in patterns]
     files += [path for name in names for path in SUITE.glob(name)]
     tests = {path.name: path.read_bytes().replace(b"\r\n", b"\n") for path in files}
-    judged = [(f.proofs, f.guards) for f in fixes]
+    judged = [(fix.proofs, fix.guards)] if fix else []
     return {"patches": _digest(changes.items()), "tests": _digest([*tests.items(), ("", judged)])}
 
 

@@ -60,7 +60,7 @@ def render(catalog: Catalog, results: Mapping[str, Evidence]) -> str:
         "Upstream fixes": grid([fix for fix in catalog.fixes if fix.upstream]),
         "Fixes that upstream lacks": grid([fix for fix in catalog.fixes if not fix.upstream]),
         "What was run": _table(
-            ["build", "Python", "devices", "stand-in", "suite, stock", "suite, patched"], runs
+            ["build", "Python", "devices", "stand-in", "suite, with the fixes"], runs
         ),
     }
     return _INTRODUCTION + "".join(f"\n## {title}\n\n{body}" for title, body in sections.items())
@@ -78,18 +78,14 @@ def _word(catalog: Catalog, fix: Fix, state: State, results: Mapping[str, Eviden
 
 
 def _run_row(catalog: Catalog, release: str, result: Evidence) -> list[str]:
-    tallies = [
-        ", ".join(f"{count} {name}" for name, count in result["suite"][when].items() if count)
-        if result["suite"]
-        else "no fix to try"
-        for when in ("before", "after")
-    ]
+    counts = result["suite"]["after"] if result["suite"] else {}
+    tally = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
     return [
         result["build"] + " (stale)" * evidence.is_stale(release, catalog, result),
         result["python"],
         f"{', '.join(result['devices'])}, {result['backend']}",
         ", ".join(result["standin"]) or "off",
-        *tallies,
+        tally or "no fix to try",
     ]
 
 
