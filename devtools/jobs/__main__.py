@@ -1,10 +1,7 @@
 """Run seeded training jobs on stock torch, the safe fixes and every fix, and shrink what breaks."""
 
 import argparse
-import io
-import subprocess
 import sys
-import tarfile
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -12,12 +9,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from devtools import script
+from devtools import history, script
 from devtools.bench import common
 from devtools.jobs import programs, rules, specs
 from devtools.jobs.rules import Fault
 from devtools.jobs.specs import Spec
-from devtools.workers import ROOT, Worker, worker
+from devtools.workers import Worker, worker
 from torch_overlay.cli.options import positive
 from torch_overlay.patchset import catalog as catalogs
 from torch_overlay.patchset import folders
@@ -39,10 +36,13 @@ class Comparison:
         for name, ranks in {"stock": stock, **records}.items() if only is None else ():
             state = "right" if rules.is_right(spec, ranks) else "unlike the unwrapped copy"
             self.counts[f"{name}: {'fails' if rules.error_of(ranks) else state}"] += 1
-        return {
-            name: rules.faults(spec, stock, each, safe=name == "safe")
-            for name, each in records.items()
-        }
+        found = {n: rules.faults(spec, stock, r, safe=n == "safe") for n, r in records.items()}
+        is_costly = any(fault.kind in rules.COSTS for faults in found.values() for fault in faults)
+        if is_costly and spec.hides_activations:
+            self.stock.ask(programs.source(specs.unhidden(spec)))
+            usual = self.stock.answer()
+            found = {n: rules.beyond_the_usual(f, usual, records[n]) for n, f in found.items()}
+        return found
 
     def shrink(self, spec: Spec, name: str, fault: Fault) -> tuple[Spec, Fault]:
         for candidate in specs.simpler(spec):
@@ -57,11 +57,8 @@ def catalog_at(revision: str | None) -> Iterator[Catalog]:
     if revision is None:
         yield catalogs.load()
         return
-    command = ["git", "-C", str(ROOT), "archive", revision, "patches"]
-    archive = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
     with tempfile.TemporaryDirectory() as folder:
-        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
-            tar.extractall(folder, filter="data")
+        history.unpack(revision, Path(folder))
         yield Catalog.of(folders.load(p.parent) for p in Path(folder).glob("patches/*/fix.toml"))
 
 

@@ -40,20 +40,28 @@ def note(*words):
 '''
 
 _TAIL = '''\
+def gradients(model, when):
+    """A few sums of each block's gradients."""
+    values = {}
+    for name, param in model.named_parameters():
+        unit = next((part for part in name.split(".") if part.isdigit()), "root")
+        sums = values.setdefault(f"gradient {when} {unit}", [0.0, 0.0, 0.0])
+        if param.grad is not None:
+            grad, weight = (getattr(t, "_local_tensor", t) for t in (param.grad, param))
+            for index in range(3):
+                sums[index] += (grad * (weight * (31 + 20 * index)).sin()).sum().item()
+    return values
+
+
 def train(model, rank, no_sync=lambda model: contextlib.nullcontext()):
-    """Two steps. Returns the losses, and a few sums of each block's gradients."""
+    """Two steps. Returns the losses, and the gradients after each backward that reduces them."""
     values = {}
     for step in range(2):
         model.zero_grad()
         torch.manual_seed(10 * step + rank)
-        values[f"loss {step}"] = run_step(model, rank, no_sync)
-        for name, param in model.named_parameters():
-            unit = next((part for part in name.split(".") if part.isdigit()), "root")
-            sums = values.setdefault(f"gradient {step} {unit}", [0.0, 0.0, 0.0])
-            if param.grad is not None:
-                grad, weight = (getattr(t, "_local_tensor", t) for t in (param.grad, param))
-                for index in range(3):
-                    sums[index] += (grad * (weight * (31 + 20 * index)).sin()).sum().item()
+        values[f"loss {step}"] = run_step(
+            model, rank, no_sync, lambda when: values.update(gradients(model, f"{step} {when}"))
+        )
     return values
 
 
@@ -224,7 +232,7 @@ def _step(spec: Spec) -> str:
     first = "first = loss_of(model, rank, False)"
     steps = {
         "none": ["first = torch.zeros(())"],
-        "sync": [first, "first.backward()"],
+        "sync": [first, "first.backward()", "look('first')"],
         "no-sync": ["with no_sync(model):", f"    {first}", "    first.backward()"],
         "one-backward": [first],
     }[spec.accumulation]
@@ -236,8 +244,8 @@ def _step(spec: Spec) -> str:
         [
             _body("def loss_of(model, rank, is_last):", [*lines, "return loss"]),
             _body(
-                "def run_step(model, rank, no_sync):",
-                [*steps, "return [first.item(), last.item()]"],
+                "def run_step(model, rank, no_sync, look):",
+                [*steps, "look('last')", "return [first.item(), last.item()]"],
             ),
         ]
     )

@@ -8,6 +8,7 @@ from typing import Any
 from devtools.jobs.specs import Spec
 
 Records = list[dict[str, Any]]  # one for each rank
+COSTS = {"collectives": "collectives", "memory": "unsharded"}  # with their keys in a record
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ def is_right(spec: Spec, records: Records) -> bool:
     if error_of(records) or error_of(records, "unwrapped"):
         return False
     ours, plain = ([r[side]["values"] for r in records] for side in ("wrapped", "unwrapped"))
+    if any(rank.keys() != plain[0].keys() for rank in ours):  # a unit has lost its parameters
+        return False
     for key in plain[0]:
         expected, actual = [rank[key] for rank in plain], [rank[key] for rank in ours]
         if key.startswith("gradient"):
@@ -54,7 +57,10 @@ def faults(spec: Spec, stock: Records, patched: Records, *, safe: bool) -> list[
     for old, new in zip(stock, patched, strict=True):
         found += _of_the_data(old["wrapped"], new["wrapped"])
         if was_right:
-            found += _of_the_cost(spec, old["wrapped"], new["wrapped"])
+            found += _of_the_memory(old["wrapped"], new["wrapped"])
+        # A later block no longer gets what an earlier one took out, and sends no gradient for it.
+        if was_right and not (excused and any(each.use == "pop" for each in spec.arguments)):
+            found += _of_the_collectives(spec, old["wrapped"], new["wrapped"])
         if not excused:
             found += _of_the_objects(old["wrapped"], new["wrapped"], safe)
     same = all(
@@ -67,6 +73,16 @@ def faults(spec: Spec, stock: Records, patched: Records, *, safe: bool) -> list[
     if not same and not mended and not excused:
         found.append(Fault("value", "losses or gradients differ from stock's"))
     return list({fault.kind: fault for fault in found}.values())
+
+
+def beyond_the_usual(found: list[Fault], usual: Records, patched: Records) -> list[Fault]:
+    """A hook that is no longer missed may cost exactly what it does for a plain tensor on stock."""
+
+    def is_usual(key: str) -> bool:
+        pairs = zip(usual, patched, strict=True)
+        return all(a["wrapped"].get(key) == b["wrapped"][key] for a, b in pairs)
+
+    return [f for f in found if f.kind not in COSTS or not is_usual(COSTS[f.kind])]
 
 
 def _has_a_constructor(spec: Spec) -> bool:
@@ -90,11 +106,14 @@ def _of_the_objects(old: dict[str, Any], new: dict[str, Any], safe: bool) -> Ite
             yield Fault("identity", f"{after}, and on stock {before}")
 
 
-def _of_the_cost(spec: Spec, old: dict[str, Any], new: dict[str, Any]) -> Iterator[Fault]:
+def _of_the_memory(old: dict[str, Any], new: dict[str, Any]) -> Iterator[Fault]:
     if any(
         after > before for before, after in zip(old["unsharded"], new["unsharded"], strict=False)
     ):
         yield Fault("memory", f"{new['unsharded']} blocks unsharded, on stock {old['unsharded']}")
+
+
+def _of_the_collectives(spec: Spec, old: dict[str, Any], new: dict[str, Any]) -> Iterator[Fault]:
     before, after = old["collectives"], new["collectives"]
     if sorted(before) != sorted(after) if spec.hides_activations else before != after:
         yield Fault("collectives", f"{after}, and on stock {before}")

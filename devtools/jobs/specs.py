@@ -131,6 +131,14 @@ def _valid_argument(argument: Argument) -> Argument:
     return argument
 
 
+def unhidden(spec: Spec) -> Spec:
+    """The same job with its blocks' inputs and outputs in no container, so no hook is missed."""
+    side_output = "none" if spec.side_output == "none" else "tensor"
+    return replace(
+        spec, given="tensor", returned="tensor", result="tensor", side_output=side_output
+    )
+
+
 def simpler(spec: Spec) -> Iterator[Spec]:
     candidates = [replace(spec, blocks=max(1, spec.blocks - 1))]
     candidates += [replace(spec, **{f.name: getattr(Spec(), f.name)}) for f in fields(Spec)]
