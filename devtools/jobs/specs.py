@@ -112,6 +112,9 @@ def valid(spec: Spec) -> Spec:
         spec = replace(spec, checkpoint="none")  # a second run would write again
     if spec.wrapper.startswith("ddp"):  # its mixed precision needs an accelerator
         spec = replace(spec, mixed=False, keeps_unsharded=False, nested=False)
+    if spec.wrapper == "fsdp1-orig-params" and spec.given == "post-init" and spec.frozen == "stem":
+        # That class asks whether its value needs a gradient, and in FSDP1 a frozen layer's does.
+        spec = replace(spec, frozen="none")
     if spec.routing == "experts" and spec.wrapper != "ddp-find-unused":
         # Anywhere else, stock torch silently mixes their gradients, and no fix mends that yet.
         is_refused = spec.wrapper == "fsdp2" and spec.mixed and spec.accumulation == "no-sync"
