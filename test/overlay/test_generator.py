@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 from devtools.jobs import programs, specs
 
 from .installs import REPO
@@ -30,6 +32,7 @@ def test_no_fix_breaks_a_job(torch_python):
     assert 75 < counts["stock: right"] < counts["safe: right"] < counts["all: right"]
 
 
+@pytest.mark.slow
 def test_it_finds_the_faults_of_the_first_release(torch_python, first_release, tmp_path):
     options = ("--patches-at", "3ff5683", "--jobs", "170", "--shrink", "1")
     code, report = generate(torch_python, *options)

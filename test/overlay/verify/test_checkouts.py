@@ -24,6 +24,7 @@ def verify(repo, torch_python):
     return call
 
 
+@pytest.mark.slow
 def test_a_branch_is_proven_and_a_broken_key_line_fails(repo, verify, tmp_path):
     repo.overlay("apply", "--commit", FIX)
     repo.commit({"torch/csrc/reducer.cpp": "// changed\n"})

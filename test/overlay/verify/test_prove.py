@@ -37,6 +37,7 @@ def verdicts(done):
     return {fix["name"]: fix["verdict"] for fix in json.loads(done.stdout)["fixes"]}
 
 
+@pytest.mark.slow
 def test_each_verdict_and_the_reports(real_install, release_sources, tmp_path):
     base, patches = release_sources("2.10"), tmp_path / "patches"
     add(patches, base, "good", {DDP: FIRST}, ["test_fault", "test_fine"])
@@ -85,6 +86,7 @@ def test_a_fix_that_breaks_another_test_is_blamed(real_install, release_sources,
     assert "bystander failed" not in done.stdout
 
 
+@pytest.mark.slow
 def test_a_patch_that_stops_torch_importing_fails(real_install, release_sources, tmp_path):
     edits = {UTILS: ("import dataclasses\n", "import dataclasses (\n")}
     add(tmp_path, release_sources("2.10"), "typo", edits, ["test_fault"])
@@ -92,6 +94,7 @@ def test_a_patch_that_stops_torch_importing_fails(real_install, release_sources,
     assert (done.returncode, verdicts(done)) == (1, {"typo": "failed"})
 
 
+@pytest.mark.slow
 def test_an_applied_fix_is_proven_against_the_originals(real_install):
     real_install.succeed("apply")
     try:
@@ -103,6 +106,7 @@ def test_an_applied_fix_is_proven_against_the_originals(real_install):
     assert rows["no-shard-writeback"][-1] == "not-needed"
 
 
+@pytest.mark.slow
 def test_a_fix_among_local_edits_is_proven_against_the_journal(
     real_install, release_sources, tmp_path
 ):
