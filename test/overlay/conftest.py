@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
-from devtools import envs, release_repo
+from devtools import envs, history, release_repo
 from torch_overlay.authoring import sources
+from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import versions
 from torch_overlay.system.cache import cache_dir
 
@@ -128,11 +129,9 @@ def backport(own):
 @pytest.fixture(scope="session")
 def first_release(tmp_path_factory):
     """This project as it was when journal format 1 and fix folder format 1 were released."""
-    archive = subprocess.run(
-        ["git", "-C", installs.REPO, "archive", "3ff5683"], capture_output=True
-    )
-    if archive.returncode:
-        pytest.skip("needs the history of this repository, back to 3ff5683")
     folder = tmp_path_factory.mktemp("first-release")
-    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
+    try:
+        history.unpack("3ff5683", folder)
+    except OverlayError:
+        pytest.skip("needs the history of this repository, back to 3ff5683")
     return folder

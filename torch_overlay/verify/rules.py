@@ -54,8 +54,7 @@ def with_patch(status: Status, before: Run, after: Run, others: Sequence[Objecti
     """`others` is what the tests beside the fix's proofs hold against it."""
     fix = status.fix
     was, now = proofs(fix, before), proofs(fix, after)
-    off_the_view = [trouble for trouble in map(_off_the_view, (before, after)) if trouble]
-    if reason := _could_not_run(fix, before) or "".join(off_the_view[:1]):
+    if reason := _could_not_run(fix, before) or _off_the_view(after):
         return Finding(status, Verdict.UNTESTED, reason, was, now)
     is_shown = any(shows_symptom(fix, test, outcome) for test, outcome in was.items())
     objections = [*_objections(fix, before, after, is_shown), *others]

@@ -76,7 +76,7 @@ def own_tests(*fixes: Fix) -> tuple[str, ...]:
 
 
 def _passes(*fixes: Fix, ours: int = 2) -> dict[str, int]:
-    """How often each proof runs. Ours have run on every release; a user's may well be flaky."""
+    """How often each proof runs. Ours run in CI all the time; a user's may well be flaky."""
     return {
         test: ours if fix.folder and fix.folder.parent == PATCHES else 8
         for fix in fixes

@@ -24,7 +24,8 @@ def settle(root: Path) -> str:
     lost = [op for op in left if op.new and digest(read(op.path + atomic.SUFFIX)) != op.new]
     edited = [op for op in left if op not in lost and now[op.path] != op.old]
     if lost or edited:
-        surveys = _surveys(root)
+        earlier = journal.load(root)
+        surveys = [Survey(root, each) for each in (earlier, _staged_journal(root)) if each]
         if all(survey.is_void for survey in surveys):  # what was staged is not for this torch
             pending.undo(litter={path for survey in surveys for path in survey.litter})
             return "undid"
@@ -34,7 +35,6 @@ def settle(root: Path) -> str:
                 "Nothing was changed. Undo that edit, or reinstall torch and delete "
                 f"{root / STATE_FOLDER}.",
             )
-        earlier = journal.load(root)
         written = {entry.written for entry in earlier.files.values()} if earlier else set()
         if any(now[op.path] in written - {None} for op in lost):  # its original is in that journal
             pending.undo()
@@ -48,9 +48,8 @@ def _is_source(path: str) -> bool:
     return path.startswith("torch/") and not path.endswith(".pyc")
 
 
-def _surveys(root: Path) -> list[Survey]:
-    """By the journal from before the transaction, and by the one that it was to write."""
-    journals = [journal.load(root)]
+def _staged_journal(root: Path) -> journal.Journal | None:
+    """The one that the transaction was to write."""
     with suppress(OverlayError):
-        journals.append(journal.load(root, journal.PATH + atomic.SUFFIX))
-    return [Survey(root, each) for each in journals if each]
+        return journal.load(root, journal.PATH + atomic.SUFFIX)
+    return None

@@ -47,7 +47,8 @@ def _is_python(word: str) -> bool:
 
 
 def _escape_in(words: Sequence[str]) -> str:
-    for word, rest in ((word, words[index + 1 :]) for index, word in enumerate(words)):
+    for index, word in enumerate(words):
+        rest = words[index + 1 :]
         if _is_python(word) and (option := _isolating(rest)):
             return f"`python {option}`"
         if word.startswith("PYTHONPATH=") and not re.search(r"\$\{?PYTHONPATH", word):
