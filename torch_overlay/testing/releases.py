@@ -8,6 +8,7 @@ import contextlib
 import importlib
 import inspect
 import re
+import traceback
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -119,6 +120,7 @@ def preload() -> None:
     for module in _LAZY_IMPORTS:
         with contextlib.suppress(ImportError):  # only the tests that use it should fail
             importlib.import_module(module)
+    traceback.format_stack()  # torch.manual_seed does, which reads the source of every frame.
 
 
 def make_mesh(device_type: str, shape: Sequence[int], names: Sequence[str] | None = None) -> Any:
@@ -131,6 +133,15 @@ def make_mesh(device_type: str, shape: Sequence[int], names: Sequence[str] | Non
         from_group = torch.distributed.device_mesh.DeviceMesh.from_group
         return from_group(torch.distributed.group.WORLD, device_type, mesh_dim_names=dim_names)
     return _init_device_mesh(device_type, tuple(shape), mesh_dim_names=dim_names)
+
+
+def collective_device(group: Any = None) -> torch.device:
+    """Where a group takes its tensors. A CPU mesh on a GPU machine has gloo and NCCL both."""
+    backend = torch.distributed.get_backend(group)
+    if "gloo" in backend:
+        return torch.device("cpu")
+    kind = "sim" if "sim" in backend else "cuda"
+    return torch.device(kind, getattr(torch, kind).current_device())
 
 
 def wrap_fsdp1(module: nn.Module, device: torch.device, **options: Any) -> nn.Module:

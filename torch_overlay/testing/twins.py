@@ -190,6 +190,10 @@ def _assert_same(
         raise AssertionError(
             f"parameter names differ from the plain copy: {sorted(actual.keys() ^ expected.keys())}"
         )
+    if expected and all(actual[name].shape == value.shape for name, value in expected.items()):
+        joined = [torch.cat([side[name] for name in expected]) for side in (actual, expected)]
+        if torch.allclose(*joined, rtol=tolerance.rtol, atol=tolerance.atol):
+            return
     for name, value in expected.items():
         _assert_close(f"{what} {name}", actual[name], value, tolerance, when)
 
@@ -233,24 +237,34 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
 
 def gather_uneven(vector: torch.Tensor, group: Any = None) -> list[torch.Tensor]:
     """Every rank's 1-D tensor, on the CPU. Unlike ``all_gather_object``, it needs no NumPy."""
-    device = torch.device("cuda" if "nccl" in dist.get_backend(group) else "cpu")
+    return _gather_several([vector], group)[0]
+
+
+def _gather_several(vectors: Sequence[torch.Tensor], group: Any) -> list[list[torch.Tensor]]:
+    """For each vector, every rank's. Two collectives serve them all."""
+    device = releases.collective_device(group)
 
     def gather(tensor: torch.Tensor) -> list[torch.Tensor]:
+        tensor = tensor.to(device)
         tensors = [torch.empty_like(tensor) for _ in range(dist.get_world_size(group))]
         dist.all_gather(tensors, tensor, group=group)
         return [each.cpu() for each in tensors]
 
-    lengths = [int(each) for each in gather(torch.tensor([len(vector)], device=device))]
-    padded = torch.zeros(max(*lengths, 1), dtype=vector.dtype, device=device)
-    padded[: len(vector)] = vector
-    return [each[:length] for each, length in zip(gather(padded), lengths, strict=True)]
+    lengths = [each.tolist() for each in gather(torch.tensor([len(v) for v in vectors]))]
+    joined = torch.cat(list(vectors))
+    padded = joined.new_zeros(max(1, *map(sum, lengths)))
+    padded[: len(joined)] = joined
+    by_rank = (each[: sum(n)].split(n) for each, n in zip(gather(padded), lengths, strict=True))
+    return [list(pieces) for pieces in zip(*by_rank, strict=True)]
 
 
-def _concatenate(piece: torch.Tensor, group: Any, dim: int = 0) -> torch.Tensor:
-    """Join the ranks' pieces along ``dim``. They may differ in length or be empty."""
-    piece = piece.movedim(dim, 0)
-    joined = torch.cat(gather_uneven(piece.flatten(), group))
-    return joined.view(-1, *piece.shape[1:]).movedim(0, dim)
+def _join_shards(values: dict[str, torch.Tensor], cuts: dict[Any, dict[str, int]]) -> None:
+    """Make the values whole. ``cuts`` has, for each group, the dimension that it splits of each."""
+    for group, dims in cuts.items():
+        ours = [values[name].movedim(dim, 0) for name, dim in dims.items()]
+        theirs = _gather_several([piece.flatten() for piece in ours], group)
+        for (name, dim), piece, pieces in zip(dims.items(), ours, theirs, strict=True):
+            values[name] = torch.cat(pieces).view(-1, *piece.shape[1:]).movedim(0, dim)
 
 
 def _gather(
@@ -264,12 +278,8 @@ def _gather(
     model = getattr(model, "_orig_mod", model)
     if isinstance(model, DistributedDataParallel):
         model = model.module
-    values, seen = {}, set()
-    for prefix, unit in model.named_modules():
-        if isinstance(unit, releases.FSDP):
-            for name, param, value in _gather_fsdp1_unit(unit, read):
-                values[f"{prefix}.{name}".lstrip(".")] = value
-                seen.add(id(param))
+    values, seen = _gather_fsdp1(model, read)
+    cuts: dict[int, dict[Any, dict[str, int]]] = {}
     for name, param in model.named_parameters():
         if id(param) in seen:
             continue
@@ -277,26 +287,35 @@ def _gather(
         for mesh_dim, placement in enumerate(param.placements if _is_dtensor(param) else ()):
             if placement.is_shard():
                 group = param.device_mesh.get_group(mesh_dim)
-                values[name] = _concatenate(values[name], group, placement.dim)
+                cuts.setdefault(mesh_dim, {}).setdefault(group, {})[name] = placement.dim
+    for mesh_dim in sorted(cuts):
+        _join_shards(values, cuts[mesh_dim])
     return {_WRAPPER_NAMES.sub("", name): value.flatten() for name, value in values.items()}
 
 
-def _gather_fsdp1_unit(
-    unit: nn.Module, read: Callable[[nn.Parameter], torch.Tensor]
-) -> Iterator[tuple[str, nn.Parameter, torch.Tensor]]:
-    def whole(param: nn.Parameter) -> torch.Tensor:
-        if unit.sharding_strategy is releases.ShardingStrategy.NO_SHARD:
-            return read(param).flatten()
-        return _concatenate(read(param).flatten(), unit.process_group)
-
-    for flat_param in unit.params:
-        layout = releases.fsdp1_layout(flat_param)
-        if getattr(unit, "_use_orig_params", False):
-            for owner, attribute, name, _ in layout:
-                param = getattr(owner, attribute)
-                yield name, param, whole(param)
-            continue
-        flat, start = whole(flat_param), 0
-        for _, _, name, numel in layout:
-            yield name, flat_param, flat[start : start + numel]
-            start += numel
+def _gather_fsdp1(
+    model: nn.Module, read: Callable[[nn.Parameter], torch.Tensor]
+) -> tuple[dict[str, torch.Tensor], set[int]]:
+    """The values that FSDP1 units hold, and the ids of their parameters."""
+    held: dict[str, torch.Tensor] = {}
+    cuts: dict[Any, dict[str, int]] = {}
+    places: dict[str, tuple[str, slice]] = {}
+    seen = set()
+    for prefix, unit in model.named_modules():
+        for flat_param in unit.params if isinstance(unit, releases.FSDP) else ():
+            start = 0
+            for owner, attribute, name, numel in releases.fsdp1_layout(flat_param):
+                name = f"{prefix}.{name}".lstrip(".")
+                if getattr(unit, "_use_orig_params", False):
+                    param, places[name] = getattr(owner, attribute), (name, slice(None))
+                else:
+                    param, places[name] = flat_param, (prefix, slice(start, start + numel))
+                start += numel
+                seen.add(id(param))
+                key = places[name][0]
+                if key not in held:
+                    held[key] = read(param).flatten()
+                if unit.sharding_strategy is not releases.ShardingStrategy.NO_SHARD:
+                    cuts.setdefault(unit.process_group, {})[key] = 0
+    _join_shards(held, cuts)
+    return {name: held[key][part] for name, (key, part) in places.items()}, seen

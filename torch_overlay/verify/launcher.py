@@ -32,6 +32,22 @@ def stray_code(settings: dict[str, Any]) -> str:
     return ""
 
 
+def _result_file(settings: dict[str, Any], number: int) -> str:
+    return os.path.join(settings["folder"], f"result-{number}.json")
+
+
+def _spare_the_seconded(settings: dict[str, Any]) -> bool:
+    """After the first pass. Returns whether any test is left to repeat."""
+    from torch_overlay.patchset.fixes import selects
+
+    with open(_result_file(settings, 0), encoding="utf-8") as file:
+        tests = json.load(file)["tests"]
+    passed = {test for test, entry in tests.items() if entry["outcome"] == "passed"}
+    done = passed.intersection(settings["seconded"])
+    settings["spared"] += done
+    return any(selects(settings["passes"][1][0], test) for test in tests.keys() - done)
+
+
 def _run_pass(settings: dict[str, Any], number: int) -> None:
     import pytest
 
@@ -68,7 +84,7 @@ def _run_pass(settings: dict[str, Any], number: int) -> None:
                 if problem := stray_code(settings):
                     raise RuntimeError(problem)
 
-    result = f"--ranks-json={os.path.join(settings['folder'], f'result-{number}.json')}"
+    result = f"--ranks-json={_result_file(settings, number)}"
     code = pytest.main([*sys.argv[2:], result, *paths], plugins=[Selection()])
     flush_output()
     os._exit(code)
@@ -99,6 +115,8 @@ def main() -> int | str:
     deadline = 0.0
     for number in range(len(settings["passes"])):
         if number == 1:
+            if not _spare_the_seconded(settings):
+                break
             deadline = time.monotonic() + _PATIENCE
         elif number and time.monotonic() > deadline:
             break

@@ -49,6 +49,7 @@ class Job:
     stop_at_failure: bool = False
     passes: Mapping[str, int] = field(default_factory=dict)  # how often, for some of the patterns
     spared: frozenset[str] = frozenset()  # tests that need not run, though a pattern has them
+    seconded: frozenset[str] = frozenset()  # tests that need no repeat if they pass
     shard: tuple[int, int] = (0, 1)  # which part of how many
 
     @property
@@ -119,7 +120,7 @@ class Runner:
         command = [
             *(self._target.python, "-m", "torch_overlay.verify.launcher", folder / "request.json"),
             *("-p", "torch_overlay.testing.plugin", "-p", "no:cacheprovider", "-q", "--tb=line"),
-            *("--continue-on-collection-errors", f"--basetemp={folder / 'tmp'}"),
+            *("--no-summary", "--continue-on-collection-errors", f"--basetemp={folder / 'tmp'}"),
             *(f"--ranks-progress={folder / 'progress'}", f"--ranks-device={settings.device}"),
             *["--require-devices"] * settings.require_devices,
             *["--exitfirst"] * job.stop_at_failure,
@@ -145,6 +146,7 @@ class Runner:
             "spares": str(self._loan.spares),
             "passes": [(patterns, self._paths(patterns)) for patterns in passes],
             "spared": sorted(job.spared),
+            "seconded": sorted(job.seconded),
             "shard": job.shard,
             "package": str(self._target.path.resolve()),
             "digests": {path: digest(content) for path, content in job.changes.items()},

@@ -2,6 +2,7 @@
 
 Each fix is proven alone, against its prerequisites. The whole suite runs with all the fixes on.
 What does not pass there runs again with no fix, to show whether it got worse.
+Where one of our proofs passes with all the fixes and with its own, those are its two runs after.
 """
 
 from collections.abc import Mapping, Sequence
@@ -58,6 +59,10 @@ class Schedule:
             start = jobs[self.start]
             spared = (t for t, o in end.tests.items() if o.passed and not selects(start.passes, t))
             jobs[self.start] = replace(start, spared=frozenset(spared))
+            ours = tuple(test for fix in self.patched if _is_ours(fix) for test in fix.proof_tests)
+            seconded = frozenset(t for t, o in end.tests.items() if o.passed and selects(ours, t))
+            jobs = {view: replace(job, seconded=seconded) for view, job in jobs.items()}
+            jobs = dict(sorted(jobs.items(), key=lambda item: -_seconds(item[1], end)))
         return runs | dict(zip(jobs, runner.run(list(jobs.values())), strict=True))
 
     def look_for_causes(self, runner: Runner, runs: Runs, tests: Sequence[str]) -> Runs:
@@ -75,13 +80,19 @@ def own_tests(*fixes: Fix) -> tuple[str, ...]:
     return tuple(test for fix in fixes for test in (*fix.proof_tests, *fix.guards, *fix.controls))
 
 
+def _seconds(job: Job, like: Run) -> float:
+    """A guess, so that the longest job does not start last."""
+    tests = ((t, o) for t, o in like.tests.items() if t not in job.spared)
+    return sum(outcome.seconds for test, outcome in tests if selects(job.patterns, test))
+
+
+def _is_ours(fix: Fix) -> bool:
+    return fix.folder is not None and fix.folder.parent == PATCHES
+
+
 def _passes(*fixes: Fix, ours: int = 2) -> dict[str, int]:
     """How often each proof runs. Ours run in CI all the time; a user's may well be flaky."""
-    return {
-        test: ours if fix.folder and fix.folder.parent == PATCHES else 8
-        for fix in fixes
-        for test in fix.proof_tests
-    }
+    return {test: ours if _is_ours(fix) else 8 for fix in fixes for test in fix.proof_tests}
 
 
 def schedule(subject: Subject, chosen: Sequence[Fix], settings: Settings) -> Schedule:

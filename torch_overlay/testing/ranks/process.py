@@ -63,6 +63,7 @@ class ForkedRank:
                 rank._close_pipes()
             self._open.clear()
             hold_lifeline(lifeline)
+            _take_turns()
             self._redirect()
             main(theirs)
 
@@ -153,6 +154,12 @@ class ForkedRank:
         self._close_pipes()
         for log in (self._stacks, *self._logs.values()):
             log.file.close()
+
+
+def _take_turns() -> None:
+    """gloo's thread spins while another holds its lock, so it should not preempt that one."""
+    with contextlib.suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def _cause_of_death(status: os.waitid_result) -> str:

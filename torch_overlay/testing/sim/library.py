@@ -1,0 +1,44 @@
+"""The compiled device, loaded. Importing this compiles it if need be."""
+
+import ctypes
+
+from . import compiling
+
+
+class MemoryUse(ctypes.Structure):
+    _fields_ = [(name, ctypes.c_int64) for name in ("bytes", "peak_bytes", "blocks", "peak_blocks")]
+
+
+def _load() -> ctypes.CDLL:
+    path = compiling.library(compiling.TorchBuild.imported())
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise compiling.CannotSimulate(
+            f"the simulated device does not load: {error}. Delete {path.parent}, and name in CXX"
+            " a compiler that is no newer than this Python's C++ runtime"
+        ) from None
+
+
+_NATIVE = _load()
+_NATIVE.sim_device_count.restype = ctypes.POINTER(ctypes.c_int)
+_NATIVE.sim_host_waits.restype = ctypes.POINTER(ctypes.c_uint64)
+_NATIVE.sim_usage.restype = ctypes.POINTER(MemoryUse)
+_NATIVE.sim_random_state.restype = ctypes.POINTER(ctypes.c_uint64 * 2)
+_NATIVE.sim_take_races.restype = ctypes.c_char_p
+
+device_count: ctypes.c_int = _NATIVE.sim_device_count().contents
+host_waits: ctypes.c_uint64 = _NATIVE.sim_host_waits().contents
+
+
+def memory_use(index: int) -> MemoryUse:
+    return _NATIVE.sim_usage(index).contents
+
+
+def random_state(index: int) -> "ctypes.Array[ctypes.c_uint64]":
+    """The seed and the offset of a device's default generator, to read or write."""
+    return _NATIVE.sim_random_state(index).contents
+
+
+def take_races() -> list[str]:
+    return _NATIVE.sim_take_races().decode().splitlines()

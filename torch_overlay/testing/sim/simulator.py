@@ -1,0 +1,72 @@
+"""Put the simulated device into this process, seat a rank on it, and ask for its races."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Iterator
+
+from .compiling import CannotSimulate
+
+BACKEND = "simccl"
+FIRST_RELEASE = (2, 6)
+
+
+class StreamRace(AssertionError):
+    """On a GPU, the result would have depended on timing."""
+
+
+@functools.cache
+def install() -> None:
+    """Make ``sim`` torch's accelerator. That leaves the process safe to fork."""
+    import torch
+    import torch.distributed as dist
+
+    from ..releases import RELEASE
+
+    if RELEASE < FIRST_RELEASE:
+        raise CannotSimulate(
+            f"the simulated device needs torch {FIRST_RELEASE[0]}.{FIRST_RELEASE[1]} or later,"
+            f" and this is {torch.__version__}. Pass --device cpu"
+        )
+    if (other := torch._C._get_privateuse1_backend_name()) != "privateuseone":
+        raise CannotSimulate(
+            f"torch has room for one outside device, and `{other}` has taken it."
+            " Set TORCH_DEVICE_BACKEND_AUTOLOAD=0, and do not import its package"
+        )
+    from . import composites, torch_sim
+
+    torch.utils.rename_privateuse1_backend("sim")
+    torch._register_device_module("sim", torch_sim)
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    composites.register()
+    # Like NCCL's, such a group has no backend for CPU tensors. A gloo group takes both kinds.
+    dist.Backend.register_backend(BACKEND, dist.ProcessGroupGloo, devices=["sim"])
+    dist.Backend.backend_capability["gloo"].append("sim")
+
+
+def seat(index: int, count: int) -> None:
+    """Give this rank one of ``count`` devices."""
+    from . import library, torch_sim
+
+    library.device_count.value = count
+    library.take_races()
+    torch_sim.set_device(index)
+
+
+@contextlib.contextmanager
+def failing_on_races() -> Iterator[None]:
+    """A race fails the block even if it was caught, or found where nothing can be raised."""
+    __tracebackhide__ = True
+    library = sys.modules[f"{__package__}.library"]
+    try:
+        yield
+    except BaseException as error:
+        races = library.take_races()
+        is_interrupt = isinstance(error, KeyboardInterrupt | SystemExit)
+        if races and not is_interrupt and races[0] not in str(error):
+            raise StreamRace("\n".join(races)) from error
+        raise
+    if races := library.take_races():
+        raise StreamRace("\n".join(races))

@@ -1,0 +1,212 @@
+"""``torch.sim``: for the simulated device, what ``torch.cuda`` is for a GPU."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from . import library
+
+
+def _index(device: Any = None) -> int:
+    if device is not None and not isinstance(device, int):
+        device = torch.device(device)
+        if device.type != "sim":
+            raise ValueError(f"Expected a sim device, but got: {device}")
+        device = device.index
+    if device is None or device < 0:
+        return current_device()
+    if device >= device_count():
+        raise RuntimeError(f"invalid device ordinal sim:{device}: there are {device_count()}")
+    return device
+
+
+def is_available() -> bool:
+    return True
+
+
+is_initialized = is_bf16_supported = is_available
+
+
+def init() -> None:
+    """There is nothing to start."""
+
+
+def _is_in_bad_fork() -> bool:
+    return False
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.float16, torch.bfloat16]
+
+
+def get_device_name(device: Any = None) -> str:
+    return "simulated accelerator"
+
+
+def device_count() -> int:
+    return library.device_count.value
+
+
+def current_device() -> int:
+    return torch._C._accelerator_getDeviceIndex()
+
+
+def set_device(device: Any) -> None:
+    torch._C._accelerator_setDeviceIndex(_index(device))
+
+
+@contextlib.contextmanager
+def device(device: Any) -> Iterator[None]:
+    previous = current_device()
+    set_device(device)
+    try:
+        yield
+    finally:
+        set_device(previous)
+
+
+class Event(torch.Event):
+    def __new__(
+        cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+    ) -> Event:
+        return super().__new__(cls, "sim", enable_timing=enable_timing)
+
+
+class Stream(torch.Stream):
+    """A priority is accepted, and orders nothing."""
+
+    def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> Stream:
+        if identity:
+            return super().__new__(cls, **identity)
+        return super().__new__(cls, torch.device("sim", _index(device)), priority=priority)
+
+    def record_event(self, event: torch.Event | None = None) -> torch.Event:
+        event = Event() if event is None else event
+        event.record(self)
+        return event
+
+    def wait_event(self, event: torch.Event) -> None:
+        event.wait(self)
+
+
+def _stream(identity: int, index: int) -> Stream:
+    kind = torch._C._autograd.DeviceType.PrivateUse1.value
+    return Stream(stream_id=identity, device_index=index, device_type=kind)
+
+
+def default_stream(device: Any = None) -> Stream:
+    return _stream(0, _index(device))
+
+
+def current_stream(device: Any = None) -> Stream:
+    found = torch._C._accelerator_getStream(_index(device))
+    return _stream(found.stream_id, found.device_index)
+
+
+def set_stream(stream: torch.Stream) -> None:
+    torch._C._accelerator_setStream(stream)
+
+
+class StreamContext:
+    """It can be entered again and again, as CUDA's can."""
+
+    def __init__(self, stream: torch.Stream | None) -> None:
+        self.stream = stream
+        self._previous: list[list[Stream]] = []
+
+    def __enter__(self) -> None:
+        if self.stream is not None:
+            self._previous.append([current_stream(self.stream.device), current_stream()])
+            set_stream(self.stream)
+
+    def __exit__(self, *_: object) -> None:
+        for previous in self._previous.pop() if self.stream is not None else ():
+            set_stream(previous)
+
+
+stream = StreamContext
+
+
+def synchronize(device: Any = None) -> None:
+    torch._C._accelerator_synchronizeDevice(_index(device))
+
+
+def host_synchronizations() -> int:
+    """How often the host of this rank has waited for a device."""
+    return library.host_waits.value
+
+
+def take_races() -> list[str]:
+    """The races found so far. Once taken, they no longer fail the test."""
+    return library.take_races()
+
+
+def memory_stats(device: Any = None) -> dict[str, int]:
+    """Nothing is cached or rounded up, so all the kinds of bytes are equal."""
+    use = library.memory_use(_index(device))
+    kinds = ("allocated_bytes", "active_bytes", "requested_bytes", "reserved_bytes")
+    pairs = dict.fromkeys(kinds, (use.bytes, use.peak_bytes))
+    pairs |= dict.fromkeys(("allocation", "active"), (use.blocks, use.peak_blocks))
+    return {
+        f"{kind}.all.{when}": value
+        for kind, pair in pairs.items()
+        for when, value in zip(("current", "peak"), pair, strict=True)
+    }
+
+
+def memory_allocated(device: Any = None) -> int:
+    return library.memory_use(_index(device)).bytes
+
+
+def max_memory_allocated(device: Any = None) -> int:
+    return library.memory_use(_index(device)).peak_bytes
+
+
+memory_reserved, max_memory_reserved = memory_allocated, max_memory_allocated
+
+
+def reset_peak_memory_stats(device: Any = None) -> None:
+    use = library.memory_use(_index(device))
+    use.peak_bytes, use.peak_blocks = use.bytes, use.blocks
+
+
+def empty_cache() -> None:
+    """Nothing is cached."""
+
+
+def _seed(index: int, seed: int) -> None:
+    library.random_state(index)[:] = [int(seed), 0]
+
+
+def manual_seed(seed: int) -> None:
+    _seed(current_device(), seed)
+
+
+def manual_seed_all(seed: int) -> None:
+    for index in range(device_count()):
+        _seed(index, seed)
+
+
+def seed_all() -> None:
+    manual_seed_all(secrets.randbits(64))
+
+
+def initial_seed() -> int:
+    return library.random_state(current_device())[0]
+
+
+def _state_bytes(device: Any) -> torch.Tensor:
+    return torch.frombuffer(library.random_state(_index(device)), dtype=torch.uint8)
+
+
+def get_rng_state(device: Any = None) -> torch.Tensor:
+    return _state_bytes(device).clone()
+
+
+def set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
+    _state_bytes(device).copy_(new_state)
