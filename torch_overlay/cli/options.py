@@ -117,7 +117,12 @@ def add_dry_run(parser: argparse.ArgumentParser) -> None:
 
 
 def add_proof_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", choices=("auto", "cpu", "cuda", "rocm"), default="auto")
+    parser.add_argument(
+        "--device",
+        choices=("auto", "cpu", "sim", "cuda", "rocm"),
+        default="auto",
+        help="where ranks run; sim is a simulated accelerator",
+    )
     parser.add_argument(
         "--require-devices", action="store_true", help="fail where a test needs more GPUs"
     )
@@ -125,12 +130,17 @@ def add_proof_options(parser: argparse.ArgumentParser) -> None:
     depth.add_argument("--quick", action="store_true", help="only the fixes' own tests")
     depth.add_argument("--each", action="store_true", help="the whole suite for each fix alone too")
     parser.add_argument("--jobs", metavar="N", type=positive, help="test runs at a time")
+    parser.add_argument(
+        "--timeout", metavar="SECONDS", type=positive, help="for each test (default: 60)"
+    )
 
 
 def proof_settings(args: argparse.Namespace) -> "Settings":
     from torch_overlay.verify.running import Settings
 
-    return Settings(args.device, args.require_devices, args.quick, args.each, args.jobs)
+    return Settings(
+        args.device, args.require_devices, args.quick, args.each, args.jobs, args.timeout
+    )
 
 
 def positive(text: str) -> int:

@@ -11,12 +11,11 @@ from typing import Any
 
 import pytest
 
+from .devices import fork_safety
 from .session import plugin_options
 from .world import WORLD, World
 
-# Makes torch.cuda.is_available() leave the process safe to fork, as in a skipif at import.
-FORK_SAFE_CHECK = "PYTORCH_NVML_BASED_CUDA_CHECK"
-WE_SET_THE_CHECK = pytest.StashKey[bool]()
+SHIELD = pytest.StashKey[fork_safety.Shield]()
 HARNESS = "ranks-harness"
 
 
@@ -28,19 +27,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None]:
-    if FORK_SAFE_CHECK not in os.environ:
-        os.environ[FORK_SAFE_CHECK] = "1"
-        early_config.stash[WE_SET_THE_CHECK] = True
-        early_config.add_cleanup(lambda: _unset_the_check(early_config))
+    early_config.stash[SHIELD] = fork_safety.Shield()
+    early_config.add_cleanup(early_config.stash[SHIELD].remove)
     plugin_options.unmistake_device_for_path(early_config, args)
     yield
     plugin_options.add_device_if_unclaimed(parser, args)
-
-
-def _unset_the_check(config: pytest.Config) -> None:
-    if config.stash.get(WE_SET_THE_CHECK, False):
-        config.stash[WE_SET_THE_CHECK] = False
-        os.environ.pop(FORK_SAFE_CHECK, None)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -77,12 +68,20 @@ def environment(config: pytest.Config) -> dict[str, Any]:
     return _harness(config).described()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, object, object]:
+    report = yield
+    if isinstance(collector, pytest.Module):
+        fork_safety.note(f"importing {collector.nodeid}")
+    return report
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
     if any(item.get_closest_marker("ranks") for item in session.items):
         _harness(session.config).adopt(session)
-    else:
-        _unset_the_check(session.config)
+    elif SHIELD in session.config.stash:
+        session.config.stash[SHIELD].remove()
 
 
 @pytest.hookimpl(optionalhook=True)

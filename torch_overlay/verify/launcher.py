@@ -12,6 +12,7 @@ import os
 import signal
 import sys
 import time
+from importlib.machinery import SourceFileLoader
 from typing import Any
 
 OFF_THE_VIEW = "not the code to be tested"
@@ -90,6 +91,18 @@ def _run_pass(settings: dict[str, Any], number: int) -> None:
     os._exit(code)
 
 
+def _keep_bytecode_in(folder: str) -> None:
+    """Each view would otherwise compile pytest and the tests anew. The target gets nothing."""
+    write = SourceFileLoader.set_data
+
+    def write_if_ours(loader: SourceFileLoader, path: str, data: Any, **options: Any) -> None:
+        if os.path.realpath(path).startswith(folder + os.sep):
+            write(loader, path, data, **options)
+
+    SourceFileLoader.set_data = write_if_ours  # type: ignore[method-assign,assignment]
+    sys.dont_write_bytecode = False
+
+
 def main() -> int | str:
     if sys.version_info[:2] < (3, 10):  # noqa: UP036 - this runs in the target
         return f"the suite needs Python 3.10 or later, and this is {sys.version.split()[0]}"
@@ -101,11 +114,13 @@ def main() -> int | str:
     with open(sys.argv[1], encoding="utf-8") as file:
         settings = json.load(file)
     sys.path.append(settings["spares"])
+    _keep_bytecode_in(os.path.realpath(os.path.dirname(settings["folder"])))
+    from torch_overlay.testing.devices import fork_safety
     from torch_overlay.testing.ranks import forking
 
     forking.hold_lifeline(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
+    fork_safety.Shield()
     with forking.imports_for_good():
         from torch_overlay.testing import releases
 

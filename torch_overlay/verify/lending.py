@@ -32,7 +32,10 @@ def lend(catalog: Catalog, folder: Path) -> Loan:
             if spec and spec.origin:
                 origin = Path(spec.origin).absolute()
                 source = origin.parent if spec.submodule_search_locations else origin
-                (folder / kind / source.name).symlink_to(source)
+                if source.is_dir() and name != "torch_overlay":  # which finds patches/ beside it
+                    _copy(source, folder / kind / source.name)  # so that bytecode can be kept
+                else:
+                    (folder / kind / source.name).symlink_to(source)
             elif kind == "tools":
                 raise OverlayError(
                     f"`verify` needs {name}, which is not installed beside torch-overlay",

@@ -6,7 +6,15 @@ from xml.etree import ElementTree
 
 from torch_overlay.system import console
 from torch_overlay.verify import rules
-from torch_overlay.verify.results import CaseResult, Finding, Report, Verdict, counts, tally
+from torch_overlay.verify.results import (
+    CaseResult,
+    Finding,
+    Report,
+    Verdict,
+    backends,
+    counts,
+    tally,
+)
 
 _COLUMNS = ("fix", "state", "before", "after", "verdict")
 
@@ -17,9 +25,13 @@ def facts(report: Report) -> dict[str, str]:
     lines = {"torch": report.version}
     if seen:
         commit = "" if seen["git_version"] in ("", "Unknown") else f" ({seen['git_version']})"
+        used = backends(report.after.tests)
+        over = " and ".join(f"{name} ({count} tests)" for name, count in used.items())
+        over = over if len(used) > 1 else next(iter(used), seen["backend"])
+        over += "; simulated, so no run on CUDA or ROCm" * seen["simulated"]
         lines = {
             "torch": f"{report.version}{commit}, Python {seen['python']}",
-            "devices": f"{seen['device']} ({', '.join(seen['devices'])}) over {seen['backend']}",
+            "devices": f"{seen['device']} ({', '.join(seen['devices'])}) over {over}",
             "CPU stand-in": ", ".join(seen["standin"]) or "off",
         }
     if report.whole_suite:
@@ -64,8 +76,9 @@ def json_extras(report: Report) -> dict[str, Any]:
         "after": counts(report.after.tests),
         "failing": {test: o.headline for test, o in report.after.tests.items() if o.broke},
     }
+    seen = report.before.environment
     extras: dict[str, Any] = {
-        "environment": report.before.environment,
+        "environment": seen and seen | {"backends": backends(report.after.tests)},
         "suite": suite if report.whole_suite else None,
     }
     if report.layer:

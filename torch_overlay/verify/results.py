@@ -1,5 +1,6 @@
 """What a run of the suite gave, and what `verify` concludes from several."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -21,6 +22,7 @@ class CaseResult:
     message: str = ""
     seconds: float = 0
     repeats: tuple["CaseResult", ...] = ()  # of the same test on the same torch
+    backend: str = ""  # of its ranks, if it has any
 
     @property
     def is_flaky(self) -> bool:
@@ -82,6 +84,11 @@ def counts(tests: dict[str, CaseResult]) -> dict[str, int]:
     failed = sum(outcome.broke for outcome in tests.values())
     passed = sum(outcome.passed for outcome in tests.values())
     return {"failed": failed, "passed": passed, "skipped": len(tests) - failed - passed}
+
+
+def backends(tests: dict[str, CaseResult]) -> dict[str, int]:
+    """How many of the tests really ran over each."""
+    return dict(Counter(each.backend for each in tests.values() if each.backend).most_common())
 
 
 def tally(tests: dict[str, CaseResult]) -> str:

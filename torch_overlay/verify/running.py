@@ -27,7 +27,9 @@ from torch_overlay.verify.results import CaseResult, Run, tally
 
 EVERYTHING = ("*",)
 # Settings of the caller's own test run or launcher, which would change what the suite does.
-_FOREIGN = re.compile(r"PYTEST_|EXPECTTEST_|TORCHELASTIC_|PYTHONOPTIMIZE$|PYTHONWARNINGS$")
+_FOREIGN = re.compile(
+    r"PYTEST_|EXPECTTEST_|TORCHELASTIC_|PYTHONOPTIMIZE$|PYTHONWARNINGS$|TORCH_ALLOW_TF32_"
+)
 # The harness ends a hung test; this ends a session that hangs outside any test.
 _LONGEST_SILENCE = 900
 
@@ -39,6 +41,7 @@ class Settings:
     quick: bool = False  # only the fixes' own tests
     each: bool = False  # the whole suite for each fix alone, too
     jobs: int | None = None
+    timeout: float | None = None  # seconds for a test whose mark sets none
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ class Runner:
     ) -> None:
         self._target, self._settings, self._folder = target, settings, folder
         self._loan = lending.lend(catalog, folder)
-        self._width = settings.jobs or self._default_width()
+        self._width = settings.jobs or default_width(os.cpu_count() or 1, self._count_gpus())
         # One for all the views, so that the order of a set cannot pass for a patch's effect.
         self._hash_seed = str(random.randrange(1, 2**32))
 
@@ -96,7 +99,7 @@ class Runner:
                     running[index] = self._start(job)
                 time.sleep(0.05)
                 for index, session in list(running.items()):
-                    _follow(session)
+                    _follow(session, self._settings)
                     if session.process.poll() is not None:
                         runs[index] = self._result(running.pop(index))
                 if sys.stderr.isatty():
@@ -106,12 +109,17 @@ class Runner:
                 _stop(session.process)
         return [runs[index] for index in range(len(jobs))]
 
-    def _default_width(self) -> int:
+    def _count_gpus(self) -> int:
         build = self._target.tree.read("torch/version.py") or b""
         has_gpu_support = re.search(rb"""^(cuda|hip)\b.*= *['"]""", build, re.M)
-        if has_gpu_support and self._settings.device != "cpu":
-            return 1
-        return max(1, min(4, os.cpu_count() or 1))
+        if not has_gpu_support or self._settings.device in ("cpu", "sim"):
+            return 0
+        ask = [str(self._target.python), "-B", "-c", "import torch; print(torch.cuda.device_count())"]
+        try:
+            done = subprocess.run(ask, cwd=self._folder, capture_output=True, timeout=300)
+            return int(done.stdout.split()[-1])
+        except (subprocess.TimeoutExpired, IndexError, ValueError):
+            return 1  # The first run will say what is wrong.
 
     def _start(self, job: Job) -> _Session:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
@@ -123,6 +131,8 @@ class Runner:
             *("--no-summary", "--continue-on-collection-errors", f"--basetemp={folder / 'tmp'}"),
             *(f"--ranks-progress={folder / 'progress'}", f"--ranks-device={settings.device}"),
             *["--require-devices"] * settings.require_devices,
+            *[f"--ranks-timeout={settings.timeout}"] * bool(settings.timeout),
+            f"--ranks-pool={self._folder}",
             *["--exitfirst"] * job.stop_at_failure,
         ]
         with (folder / "log").open("wb") as log:
@@ -194,9 +204,16 @@ class Runner:
         return Run(tests, first["environment"])
 
 
+def default_width(cores: int, gpus: int) -> int:
+    """How many runs at a time. They lease GPUs from one pool, most tests two."""
+    return max(1, min(gpus // 2 if gpus else 4, cores))
+
+
 def _case(result: dict[str, Any], test: str) -> CaseResult:
     entry = result["tests"][test]
-    return CaseResult(entry["outcome"], entry["message"], entry["seconds"])
+    return CaseResult(
+        entry["outcome"], entry["message"], entry["seconds"], (), entry.get("backend", "")
+    )
 
 
 def _repeats(results: list[dict[str, Any]], test: str) -> tuple[CaseResult, ...]:
@@ -215,7 +232,7 @@ def runner(target: Interpreter, catalog: Catalog, settings: Settings) -> Iterato
         yield Runner(target, catalog, settings, Path(folder))
 
 
-def _follow(session: _Session) -> None:
+def _follow(session: _Session, settings: Settings) -> None:
     now = time.monotonic()
     with suppress(FileNotFoundError):
         text = (session.folder / "progress").read_bytes()
@@ -224,7 +241,7 @@ def _follow(session: _Session) -> None:
         progress = f"{done}/{sum(counts)}" if counts else "starting"
         if progress != session.progress:
             session.progress, session.heard_at = progress, now
-    if now - session.heard_at > _LONGEST_SILENCE:
+    if now - session.heard_at > _LONGEST_SILENCE + 4 * (settings.timeout or 0):
         _stop(session.process)
     elif not sys.stderr.isatty() and (not session.told_at or now - session.told_at > 20):
         session.told_at = now

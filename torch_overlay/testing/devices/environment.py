@@ -6,18 +6,16 @@ import os
 import platform
 import sys
 from dataclasses import dataclass, replace
-from multiprocessing import Pipe
 from typing import Any
 
 import pytest
 
-from ..ranks.forking import fork, reap
-from . import seating
+from ..ranks import forking
+from ..sim import simulator
+from ..sim.compiling import CannotSimulate
+from . import fork_safety, seating
 
-GPU_IN_USE = (
-    "pytest's own process has used the GPU, so it cannot fork ranks that do. Move that use out of"
-    " imports and wider-scoped fixtures, into the test or a function-scoped fixture."
-)
+_PATIENCE = 300  # seconds for the GPU runtime to start
 
 
 @dataclass(frozen=True)
@@ -28,16 +26,31 @@ class Environment:
     machine: seating.Machine
     standin: tuple[str, ...]
 
+    @property
+    def on_gpus(self) -> bool:
+        return self.device in ("cuda", "rocm")
+
+    def name_of(self, backend: str) -> str:
+        """For reports. Torch calls RCCL by NCCL's name."""
+        return "rccl" if (backend, self.device) == ("nccl", "rocm") else backend
+
     def as_json(self) -> dict[str, Any]:
-        on_gpu = self.device != "cpu"
-        collectives = "rccl" if self.device == "rocm" else "nccl"
+        """The backend is that of a test on two ranks."""
+        machine = self.machine
+        backend, devices = "gloo", [f"{platform.machine()} CPU"]
+        if self.device == "sim":
+            backend, devices = seating.SIM_BACKEND, ["simulated accelerator"]
+        elif self.on_gpus:
+            shares = len(machine.gpus) == 1 and machine.can_share
+            backend, devices = "gloo" if shares or not machine.nccl else "nccl", list(machine.gpus)
         return {
             "torch": self.torch,
             "git_version": self.git_version,
             "python": platform.python_version(),
-            "backend": collectives if on_gpu and self.machine.nccl else "gloo",
+            "backend": self.name_of(backend),
             "device": self.device,
-            "devices": list(self.machine.gpus) if on_gpu else [f"{platform.machine()} CPU"],
+            "devices": devices,
+            "simulated": self.device == "sim",
             "standin": list(self.standin),
         }
 
@@ -57,20 +70,22 @@ def describe(requested: str, use_standin: bool) -> Environment:
         raise pytest.UsageError(
             f"torch {torch.__version__} has no torch.distributed: build it with USE_DISTRIBUTED=1"
         )
-    from ..standins import standin
+    from ..standins import gloo_probe, standin
 
     build = "rocm" if torch.version.hip else "cuda" if torch.version.cuda else "cpu"
     machine = seating.Machine(build)
-    if build != "cpu" and requested != "cpu":
+    if build != "cpu" and requested not in ("cpu", "sim"):
         gpus, trouble = _ask_runtime()
-        if "forked subprocess" in trouble and torch.cuda.device_count():
-            raise pytest.UsageError(GPU_IN_USE)  # "auto" must not take this for having no GPU.
+        is_bad_fork = "forked subprocess" in trouble and torch.cuda.device_count()
+        if is_bad_fork or (trouble and fork_safety.has_started_driver()):
+            # "auto" must not take this for having no GPU.
+            raise pytest.UsageError(fork_safety.explanation())
         machine = replace(
             machine,
             gpus=gpus,
             trouble=trouble,
             nccl=torch.distributed.is_nccl_available(),
-            can_share=not standin.needed("cpu"),
+            can_share=bool(gpus) and not gloo_probe.gaps(),
             visibility=tuple(
                 f"{name}={os.environ[name]}"
                 for name in seating.VISIBILITY_VARIABLES
@@ -81,7 +96,12 @@ def describe(requested: str, use_standin: bool) -> Environment:
         device = seating.select(requested, machine)
     except seating.DeviceAbsent as error:
         raise pytest.UsageError(str(error)) from None
-    needed = standin.needed("cpu") if use_standin and device == "cpu" else ()
+    if device == "sim":
+        try:
+            simulator.install()
+        except CannotSimulate as error:
+            raise pytest.UsageError(f"--device sim: {error}") from None
+    needed = standin.needed(device) if use_standin else ()
     return Environment(
         str(torch.__version__), str(torch.version.git_version), device, machine, needed
     )
@@ -92,24 +112,13 @@ def _ask_runtime() -> tuple[tuple[str, ...], str]:
 
     The vendor's runtime applies the visibility variables, just as it will in the ranks.
     """
-    ours, theirs = Pipe()
+    import torch
 
-    def answer() -> None:
-        import torch
+    def names() -> tuple[str, ...]:
+        torch.cuda.init()
+        return tuple(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
 
-        try:
-            torch.cuda.init()
-            names = tuple(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
-            theirs.send((names, ""))
-        except Exception as error:
-            theirs.send(((), " ".join(str(error).split())))
-
-    with ours:
-        with theirs:
-            pid = fork(answer)
-        try:
-            return ours.recv()
-        except EOFError:
-            return (), "the GPU runtime crashed"
-        finally:
-            reap(pid)
+    try:
+        return forking.ask_children([names], _PATIENCE)[0], ""
+    except forking.NoAnswer as error:
+        return (), str(error)

@@ -1,9 +1,11 @@
-"""Book GPUs among the workers of one ``pytest -n`` run."""
+"""Book GPUs among the workers of one ``pytest -n`` run, or the runs that share a pool."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import hashlib
+import os
 import socket
 import time
 from collections.abc import Iterator
@@ -15,7 +17,7 @@ def _claim(name: str) -> socket.socket | None:
     """Bind a name in Linux's abstract namespace: no file, and freed when its holders die."""
     claim = socket.socket(socket.AF_UNIX)
     try:
-        claim.bind(f"\0torch-overlay/{name}")
+        claim.bind(f"\0torch-overlay/{hashlib.sha256(os.fsencode(name)).hexdigest()}")
     except OSError as error:
         claim.close()
         if error.errno != errno.EADDRINUSE:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-CHOICES = ("auto", "cpu", "cuda", "rocm")
+CHOICES = ("auto", "cpu", "sim", "cuda", "rocm")
+SIM_BACKEND = "simccl"
 VISIBILITY_VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 _CANNOT_SHARE = (
     "needs {size} GPUs, found {count}, and this torch's gloo lacks the collectives for ranks to"
@@ -40,10 +41,10 @@ class Placement:
 
 
 def select(requested: str, machine: Machine) -> str:
-    """Return "cpu", "cuda" or "rocm". Only "auto" may fall back to the CPU."""
+    """Return one of CHOICES. Only "auto" may fall back to the CPU, and it never picks "sim"."""
     if requested == "auto":
         return machine.build if machine.gpus else "cpu"
-    if requested == "cpu" or (requested == machine.build and machine.gpus):
+    if requested in ("cpu", "sim") or (requested == machine.build and machine.gpus):
         return requested
     if requested != machine.build:
         cause = f"this torch is a {machine.build} build; install a {requested} build"
@@ -71,6 +72,11 @@ def place(machine: Machine, size: int, booked: Sequence[int]) -> Placement:
     return Placement(backend, tuple(booked[rank % len(booked)] for rank in range(size)))
 
 
+def simulated(size: int) -> Placement:
+    """There are as many simulated devices as ranks."""
+    return Placement(SIM_BACKEND, tuple(range(size)))
+
+
 @dataclass(frozen=True)
 class Member:
     """One process that torchrun launched."""
@@ -93,6 +99,8 @@ def place_members(members: Sequence[Member]) -> Placement:
     """Seat each launched rank on the GPU of its local rank."""
     if members[0].device == "cpu":
         return Placement("gloo", (None,) * len(members))
+    if members[0].device == "sim":
+        return simulated(len(members))
     gpus = tuple(member.local_rank % len(member.machine.gpus) for member in members)
     distinct = len({(member.node, gpu) for member, gpu in zip(members, gpus, strict=True)})
     if distinct < len(members) and not all(member.machine.can_share for member in members):

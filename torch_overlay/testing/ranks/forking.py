@@ -3,15 +3,30 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import fcntl
+import functools
 import gc
 import os
+import re
 import select
 import signal
 import sys
+import tempfile
+import time
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
+_Answer = TypeVar("_Answer")
+_HEAP = re.compile(rb"(?m)^(\w+)-(\w+) rw-p \w+ 00:00 0 *(?:\[heap\])?$")
+_HUGE_PAGE = 2 << 20
+_MADV_COLLAPSE = 25
 
 
 def flush_output() -> None:
@@ -32,6 +47,22 @@ def imports_for_good() -> Iterator[None]:
         gc.freeze()
         if was_on:
             gc.enable()
+
+
+def use_huge_pages() -> None:
+    """Gather this process's heap into huge pages, which a fork copies and frees much faster.
+
+    It takes about half a second, and does nothing before Linux 6.1.
+    """
+    if sys.platform != "linux":
+        return
+    madvise = ctypes.CDLL(None).madvise
+    madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    with contextlib.suppress(OSError):
+        for start, end in _HEAP.findall(Path("/proc/self/maps").read_bytes()):
+            first = -(-int(start, 16) // _HUGE_PAGE) * _HUGE_PAGE
+            for page in range(first, int(end, 16) - _HUGE_PAGE + 1, _HUGE_PAGE):
+                madvise(page, _HUGE_PAGE, _MADV_COLLAPSE)
 
 
 def fork(child: Callable[[], None]) -> int:
@@ -67,6 +98,59 @@ def reap(pid: int) -> int:
     os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
     remove_openmp_file(pid)
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+class NoAnswer(Exception):
+    """A child raised, died or took too long."""
+
+
+def ask_children(questions: Sequence[Callable[[], _Answer]], seconds: float) -> list[_Answer]:
+    """Call each function in a throwaway process, all at once."""
+
+    def answer(question: Callable[[], _Answer], theirs: Connection) -> None:
+        try:
+            theirs.send((question(), None))
+        except Exception as error:
+            theirs.send((None, " ".join(str(error).split())))
+        time.sleep(seconds)  # The others may still need it.
+
+    with contextlib.ExitStack() as stack:
+        pipes = []
+        for question in questions:
+            ours, theirs = Pipe()
+            pipes.append(stack.enter_context(ours))
+            with theirs:
+                pid = fork(functools.partial(answer, question, theirs))
+            stack.callback(reap, pid)
+            stack.callback(os.kill, pid, signal.SIGKILL)
+        return [_hear(pipe, seconds) for pipe in pipes]
+
+
+def _hear(pipe: Connection, seconds: float) -> Any:
+    if not pipe.poll(seconds):
+        raise NoAnswer(f"no answer in {seconds:g} s")
+    try:
+        answer, trouble = pipe.recv()
+    except EOFError:
+        raise NoAnswer("it crashed") from None
+    if trouble is not None:
+        raise NoAnswer(trouble)
+    return answer
+
+
+def nameless_file() -> IO[bytes]:
+    return tempfile.TemporaryFile(buffering=0)
+
+
+@contextlib.contextmanager
+def store_path() -> Iterator[str]:
+    """A file through which children can meet. Where it can, it has no name to leave behind."""
+    if os.path.isdir("/proc/self/fd"):
+        with nameless_file() as file:
+            yield f"/proc/self/fd/{file.fileno()}"
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            yield os.path.join(folder, "store")
 
 
 def hold_lifeline(read_end: int) -> None:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NoReturn
 
 import pytest
 
-from ..devices import seating
-from ..devices.environment import GPU_IN_USE, Environment
+from ..devices import fork_safety, seating
+from ..devices.environment import Environment
 from ..devices.leases import lease
-from ..session.ranked_test import CannotRun, Spec
-from .process import ForkedRank, nameless_file
+from ..session.ranked_test import BACKEND, CannotRun, Spec
+from .forking import store_path
+from .process import ForkedRank
 from .protocol import Seat
 from .rank import RankMain
 from .supervisor import Supervisor
@@ -27,20 +26,29 @@ class LocalStarter:
     def start(
         self, item: pytest.Function, spec: Spec, into: Supervisor, cleanup: contextlib.ExitStack
     ) -> None:
-        machine = self._environment.machine
-        try:
-            count = seating.gpus_needed(self._environment.device, machine, spec.size)
-        except seating.TooFewDevices as error:
-            skip_for_devices(item, str(error))
-        booked: Sequence[int] = range(count)
-        worker = getattr(item.config, "workerinput", None)
-        if count and worker:
-            booked = cleanup.enter_context(lease(worker["testrunuid"], len(machine.gpus), count))
-        placement = seating.place(machine, spec.size, booked)
-        store = cleanup.enter_context(_store_path())
+        if self._environment.device == "sim":
+            placement = seating.simulated(spec.size)
+        else:
+            placement = self._book(item, spec.size, cleanup)
+        store = cleanup.enter_context(store_path())
         for rank, gpu in enumerate(placement.gpus):
             seat = Seat(rank, spec.size, placement.backend, gpu, spec.timeout, store)
             into.ranks.append(fork_rank(item, seat, self._environment))
+
+    def _book(
+        self, item: pytest.Item, size: int, cleanup: contextlib.ExitStack
+    ) -> seating.Placement:
+        machine = self._environment.machine
+        try:
+            count = seating.gpus_needed(self._environment.device, machine, size)
+        except seating.TooFewDevices as error:
+            skip_for_devices(item, str(error))
+        booked: Sequence[int] = range(count)
+        worker = getattr(item.config, "workerinput", {})
+        pool = item.config.getoption("ranks_pool") or worker.get("testrunuid")
+        if count and pool:
+            booked = cleanup.enter_context(lease(pool, len(machine.gpus), count))
+        return seating.place(machine, size, booked)
 
 
 def skip_for_devices(item: pytest.Item, reason: str) -> NoReturn:
@@ -52,17 +60,10 @@ def skip_for_devices(item: pytest.Item, reason: str) -> NoReturn:
 def fork_rank(item: pytest.Function, seat: Seat, environment: Environment) -> ForkedRank:
     import torch
 
-    if seat.gpu is not None and torch.cuda.is_initialized():
-        raise CannotRun(GPU_IN_USE)
-    main = RankMain(item, seat, use_standin=bool(environment.standin))
+    if environment.on_gpus:
+        fork_safety.note(f"setting up {item.nodeid}")
+        if torch.cuda.is_initialized():
+            raise CannotRun(fork_safety.explanation())
+    item.stash[BACKEND] = environment.name_of(seat.backend)
+    main = RankMain(item, seat, environment)
     return ForkedRank(main, capture=item.config.getoption("capture", "no") != "no")
-
-
-@contextlib.contextmanager
-def _store_path() -> Iterator[str]:
-    if os.path.isdir("/proc/self/fd"):
-        with nameless_file() as file:
-            yield f"/proc/self/fd/{file.fileno()}"
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            yield os.path.join(folder, "store")

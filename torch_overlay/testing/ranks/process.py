@@ -9,23 +9,18 @@ import os
 import random
 import signal
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from typing import IO, ClassVar
+from typing import ClassVar
 
-from .forking import fork, hold_lifeline, reap
+from .forking import fork, hold_lifeline, nameless_file, reap
 from .protocol import Outcome, Phase, Raising, Result
 
 # Schedulers and users' handlers claim SIGUSR1 and SIGUSR2.
 STACK_SIGNAL = signal.SIGRTMIN + 7 if sys.platform == "linux" else signal.SIGUSR2
 STACK_WAIT = 2.0
-
-
-def nameless_file() -> IO[bytes]:
-    return tempfile.TemporaryFile(buffering=0)
 
 
 class _Log:

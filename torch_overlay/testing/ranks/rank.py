@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import sys
 import traceback
 import unittest
 from collections.abc import Callable
@@ -15,11 +14,14 @@ from typing import Any
 
 import pytest
 
+from ..devices import taking
+from ..devices.environment import Environment
 from ..session import internals
 from ..session.effects import Recorder
+from ..sim import simulator
 from ..torchrun import links
 from ..world import WORLD, World
-from .forking import flush_output, remove_openmp_file
+from .forking import LOOPBACK, flush_output, remove_openmp_file
 from .protocol import Outcome, Phase, Raising, Result, Seat
 
 # The supervisor must time out before the group does, for only it can show every stack.
@@ -27,10 +29,10 @@ GROUP_TIMEOUT_MARGIN = 600.0
 
 
 class RankMain:
-    def __init__(self, item: pytest.Function, seat: Seat, use_standin: bool) -> None:
+    def __init__(self, item: pytest.Function, seat: Seat, environment: Environment) -> None:
         self._item = item
         self._seat = seat
-        self._use_standin = use_standin
+        self._environment = environment
         self._answered = False
 
     def __call__(self, connection: Connection) -> None:
@@ -96,9 +98,8 @@ class RankMain:
         torch.set_num_threads(1)
         remove_openmp_file(os.getpid())  # Now, in case pytest is killed and cannot.
         if not seat.launched or links.on_loopback():
-            loopback = "lo" if sys.platform == "linux" else "lo0"
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", loopback)
-            os.environ.setdefault("NCCL_SOCKET_IFNAME", loopback)
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", LOOPBACK)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", LOOPBACK)
         if seat.launched:
             address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
             store = dist.PrefixStore(seat.store, dist.TCPStore(address, port, timeout=timeout))
@@ -107,14 +108,13 @@ class RankMain:
             os.environ["LOCAL_WORLD_SIZE"] = str(seat.size)
             store = dist.FileStore(seat.store, seat.size)
         os.environ.update(RANK=str(seat.rank), WORLD_SIZE=str(seat.size))
-        device = torch.device("cpu") if seat.gpu is None else torch.device("cuda", seat.gpu)
-        if seat.gpu is not None:
-            torch.cuda.set_device(device)
-        if self._use_standin:
+        device = self._device = taking.take(self._environment.device, seat.gpu, seat.size)
+        if self._environment.standin:
             standin.install(device.type)
         dist.init_process_group(
             seat.backend, store=store, rank=seat.rank, world_size=seat.size, timeout=timeout
         )
+        taking.start_communicator(device)
         world = self._item.stash[WORLD] = World(seat.rank, seat.size, device)
         case = self._item.instance
         if isinstance(case, unittest.TestCase) and not hasattr(case, "world"):
@@ -125,10 +125,7 @@ class RankMain:
         if isinstance(item.instance, unittest.TestCase):
             item.obj = self._reporting_before_teardown(item.obj)
         item.ihook.pytest_runtest_call(item=item)
-        if self._seat.gpu is not None:
-            import torch
-
-            torch.cuda.synchronize()  # A kernel's error belongs to the test that launched it.
+        taking.finish_work(self._device)  # A kernel's error belongs to the test that launched it.
 
     def _reporting_before_teardown(self, method: Callable[[], object]) -> Callable[[], object]:
         """unittest holds a failure back until tearDown is done, which may wait for a peer."""
@@ -151,7 +148,8 @@ class RankMain:
         return wrapper
 
     def _teardown(self) -> None:
-        internals.tear_down(self._item.session)
+        with simulator.failing_on_races():
+            internals.tear_down(self._item.session)
         if self._seat.backend == "nccl":
             import torch.distributed as dist
 

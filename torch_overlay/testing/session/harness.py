@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections import Counter
 from collections.abc import Generator, Sequence
@@ -10,15 +11,18 @@ from typing import Any
 
 import pytest
 
+from ..devices import seating
 from ..devices.environment import Environment, describe
 from ..devices.seating import Member
-from ..ranks.forking import imports_for_good
+from ..ranks.forking import imports_for_good, use_huge_pages
 from ..ranks.local import LocalStarter
+from ..sim.simulator import failing_on_races
 from . import internals, plugin_options
 from .effects import unobserved
 from .ranked_test import CannotRun, RankedTest, Starter
 
 RANKED = pytest.StashKey[RankedTest]()
+MANY_TESTS = 20  # From here on, quicker forks pay for their preparation.
 
 
 def header(described: dict[str, Any]) -> list[str]:
@@ -30,6 +34,8 @@ def header(described: dict[str, Any]) -> list[str]:
         f"ranks: torch {described['torch']} (git {described['git_version'][:12]}),"
         f" device {described['device']}, backend {described['backend']}, on {devices}"
     ]
+    if described["simulated"]:
+        lines.append("ranks: the accelerator is simulated, so this is no run on CUDA or ROCm")
     if described["standin"]:
         lines.append(f"ranks: CPU stand-ins are on: {', '.join(described['standin'])}")
     return lines
@@ -41,10 +47,11 @@ class Harness:
         self._described: dict[str, Any] | None = None
         self._shown = False
         self._preloaded = False
+        self._many = False
         self._unusable = ""
         self._launched: Sequence[Member] = ()
         self._starter: Starter | None = None
-        if config.getoption("ranks_device") in ("cuda", "rocm"):
+        if config.getoption("ranks_device") in ("sim", "cuda", "rocm"):
             self.described()  # An absent device stops the run before anything is collected.
 
     @cached_property
@@ -63,6 +70,7 @@ class Harness:
 
     def adopt(self, session: pytest.Session) -> None:
         """Get ready for the session's marked tests."""
+        self._many = len(session.items) >= MANY_TESTS
         if hasattr(self._config, "workeroutput"):
             try:
                 self._config.workeroutput["ranks_environment"] = self.described()
@@ -72,7 +80,7 @@ class Harness:
         self.described()
         machine = self.environment.machine
         not_probed = machine.build != "cpu" and self._config.getoption("ranks_device") == "cpu"
-        if machine.gpus or not_probed:
+        if machine.gpus or not_probed or self.environment.device == "sim":
             # Once a plain test has used a GPU or run a backward pass here, forks are useless.
             session.items.sort(key=lambda item: item.get_closest_marker("ranks") is None)
 
@@ -82,9 +90,12 @@ class Harness:
         self._config.pluginmanager.register(starter)
         if launched:
             self._launched = launched
-            if self.environment.device != "cpu":
+            if self.environment.on_gpus:
                 nodes = {member.node: member.machine.gpus for member in launched}
                 self.described()["devices"] = [gpu for gpus in nodes.values() for gpu in gpus]
+                with contextlib.suppress(seating.TooFewDevices):
+                    backend = seating.place_members(launched).backend
+                    self.described()["backend"] = self.environment.name_of(backend)
 
     def _start(self) -> Starter:
         if self._starter is None:
@@ -99,6 +110,8 @@ class Harness:
                 from ..releases import preload
 
                 preload()
+            if self._many:
+                use_huge_pages()
         return self._starter
 
     @pytest.hookimpl(wrapper=True)
@@ -112,6 +125,14 @@ class Harness:
             item.stash[RANKED] = RankedTest(item, self._start())
             item.stash[RANKED].take_over()
         return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None]:  # in each rank, too
+        __tracebackhide__ = True
+        with failing_on_races():
+            return (yield)
+
+    pytest_runtest_teardown = pytest_runtest_call
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -148,9 +169,15 @@ class Harness:
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         for line in self._header_once():
             terminalreporter.write_line(line)
+        reports = (report for kind in terminalreporter.stats.values() for report in kind)
+        used = {r.nodeid: r.ranks_backend for r in reports if getattr(r, "ranks_backend", "")}
+        counts = Counter(used.values())
+        if counts.keys() - {(self._described or {}).get("backend")}:
+            tally = ", ".join(f"{count} over {name}" for name, count in counts.most_common())
+            terminalreporter.write_line(f"ranks: tests by backend: {tally}")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self) -> None:
         for name, value in (self._described or {}).items():
-            text = ", ".join(value) if isinstance(value, list) else value
+            text = ", ".join(value) if isinstance(value, list) else str(value)
             internals.add_junit_property(self._config, name, text)

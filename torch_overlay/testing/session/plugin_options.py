@@ -56,6 +56,11 @@ def add(parser: pytest.Parser) -> None:
         help=f"the limit for a test whose mark sets none (default: {DEFAULT_TIMEOUT:g})",
     )
     option(
+        "--ranks-pool",
+        metavar="NAME",
+        help="share the GPUs with the other pytest runs on this machine that give this name",
+    )
+    option(
         "--ranks-no-standin",
         action="store_true",
         help="leave torch as it is, even where its FSDP cannot run on CPU without help",

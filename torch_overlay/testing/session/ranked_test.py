@@ -21,8 +21,9 @@ from . import internals
 from .effects import Replayer
 from .failures import Failure, RanksDisagree, failures
 
-# A short timeout is meant for the test, not for starting ranks on a busy machine.
-JOIN_TIMEOUT = 120.0
+# A short timeout is meant for the test, not for starting ranks and their communicator.
+JOIN_TIMEOUT = 300.0
+BACKEND = pytest.StashKey[str]()  # the one that a test's ranks were given
 GLOO_GREETING = re.compile(r"(?m)^\[Gloo\] Rank \d+ is connected to \d+ peer ranks.*\n")
 
 
@@ -143,6 +144,7 @@ class RankedTest:
     def amend(self, report: pytest.TestReport, call: pytest.CallInfo[None]) -> None:
         """Put the ranks' account of the phase into the parent's report of it."""
         vars(self._item).pop("repr_failure", None)
+        vars(report)["ranks_backend"] = self._item.stash.get(BACKEND, "")
         found, self._failures = self._failures, []
         agreed, self._agreed = self._agreed, None
         if agreed is not None:

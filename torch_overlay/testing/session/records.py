@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,8 @@ class Records:
             self._tests[report.nodeid] = {"outcome": "passed", "message": "", "seconds": 0.0}
         entry = self._tests[report.nodeid]
         outcome, message = outcome_of(report)
+        if backend := getattr(report, "ranks_backend", ""):
+            entry["backend"] = backend
         is_subtest = hasattr(report, "context")
         if not is_subtest:
             entry["seconds"] += report.duration
@@ -89,5 +92,6 @@ class Records:
 
     def pytest_sessionfinish(self) -> None:
         if self._json:
-            data = {"environment": self._environment(), "tests": self._tests}
+            used = Counter(test["backend"] for test in self._tests.values() if "backend" in test)
+            data = {"environment": self._environment() | {"backends": used}, "tests": self._tests}
             self._json.write_text(json.dumps(data, indent=1) + "\n", encoding="utf-8")

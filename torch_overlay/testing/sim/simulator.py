@@ -7,14 +7,18 @@ import functools
 import sys
 from collections.abc import Iterator
 
+import pytest
+
+from ..devices.seating import SIM_BACKEND
 from .compiling import CannotSimulate
 
-BACKEND = "simccl"
 FIRST_RELEASE = (2, 6)
 
 
 class StreamRace(AssertionError):
     """On a GPU, the result would have depended on timing."""
+
+    __module__ = "builtins"  # for a short name in summaries
 
 
 @functools.cache
@@ -42,7 +46,7 @@ def install() -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     composites.register()
     # Like NCCL's, such a group has no backend for CPU tensors. A gloo group takes both kinds.
-    dist.Backend.register_backend(BACKEND, dist.ProcessGroupGloo, devices=["sim"])
+    dist.Backend.register_backend(SIM_BACKEND, dist.ProcessGroupGloo, devices=["sim"])
     dist.Backend.backend_capability["gloo"].append("sim")
 
 
@@ -59,14 +63,20 @@ def seat(index: int, count: int) -> None:
 def failing_on_races() -> Iterator[None]:
     """A race fails the block even if it was caught, or found where nothing can be raised."""
     __tracebackhide__ = True
-    library = sys.modules[f"{__package__}.library"]
+    library = sys.modules.get(f"{__package__}.library")
+    take_races = library.take_races if library else list
     try:
         yield
-    except BaseException as error:
-        races = library.take_races()
-        is_interrupt = isinstance(error, KeyboardInterrupt | SystemExit)
-        if races and not is_interrupt and races[0] not in str(error):
-            raise StreamRace("\n".join(races)) from error
+    except (pytest.skip.Exception, pytest.xfail.Exception):
+        _raise_if_any(take_races())
         raise
-    if races := library.take_races():
+    except BaseException:
+        sys.stderr.writelines(f"{race}\n" for race in take_races())
+        raise
+    _raise_if_any(take_races())
+
+
+def _raise_if_any(races: list[str]) -> None:
+    __tracebackhide__ = True
+    if races:
         raise StreamRace("\n".join(races))

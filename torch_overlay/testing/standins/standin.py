@@ -6,37 +6,42 @@ They replace what lies under FSDP, never FSDP itself. See docs/stand-in.md.
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..releases import RELEASE
-from . import standin_device, standin_gloo
+from ..releases import HAS_FSDP2, RELEASE
+from . import gloo_probe, standin_device, standin_gloo
 
 
 @dataclass(frozen=True)
 class StandIn:
     name: str
-    first: tuple[int, int]
-    last: tuple[int, int]
     install: Callable[[], None]
+    releases: tuple[tuple[int, int], tuple[int, int]] | None = None  # first and last
+    devices: tuple[str, ...] = ("cpu",)
+
+    def is_needed(self, device_type: str) -> bool:
+        if device_type not in self.devices:
+            return False
+        if self.releases is None:
+            return self.name in gloo_probe.gaps()
+        return self.releases[0] <= RELEASE <= self.releases[1]
 
 
-# Chosen by release, not by a probe: asking gloo takes a process group, which the parent must
-# not have. A build that has a backport is served correctly all the same. Later entries build
-# on earlier ones.
+_OVER_GLOO = ("cpu", "sim")
+# Later entries build on earlier ones.
 STAND_INS = (
-    StandIn("cuda-in-fsdp1", (1, 12), (2, 0), standin_device.replace_cuda_in_fsdp1),
-    StandIn("cuda-in-fsdp2", (2, 3), (2, 5), standin_device.replace_cuda_in_fsdp2),
-    StandIn("cpu-streams", (2, 1), (2, 1), standin_device.complete_cpu_streams),
-    StandIn("cpu-streams", (2, 6), (2, 7), standin_device.complete_cpu_streams),
-    StandIn("copy-out", (2, 3), (2, 6), standin_device.keep_versions_in_copy_out),
-    StandIn("gloo-bf16", (1, 12), (2, 2), standin_gloo.add_bf16),
-    StandIn("gloo-tensor-collectives", (1, 12), (2, 2), standin_gloo.add_tensor_collectives),
-    StandIn("gloo-average", (2, 3), (2, 8), standin_gloo.add_average),
+    StandIn("cuda-in-fsdp1", standin_device.replace_cuda_in_fsdp1, ((1, 12), (2, 0))),
+    StandIn("cuda-in-fsdp2", standin_device.replace_cuda_in_fsdp2, ((2, 3), (2, 5))),
+    StandIn("cpu-streams", standin_device.complete_cpu_streams, ((2, 1), (2, 1))),
+    StandIn("cpu-streams", standin_device.complete_cpu_streams, ((2, 6), (2, 7))),
+    StandIn("copy-out", standin_device.keep_versions_in_copy_out, ((2, 3), (2, 6)), _OVER_GLOO),
+    StandIn("gloo-bf16", standin_gloo.add_bf16),
+    StandIn("gloo-tensor-collectives", standin_gloo.add_tensor_collectives),
+    # Only FSDP2 asks for an average.
+    StandIn("gloo-average", standin_gloo.add_average, None, _OVER_GLOO * HAS_FSDP2),
 )
 
 
 def _select(device_type: str) -> list[StandIn]:
-    if device_type != "cpu":
-        return []
-    return [each for each in STAND_INS if each.first <= RELEASE <= each.last]
+    return [each for each in STAND_INS if each.is_needed(device_type)]
 
 
 def needed(device_type: str) -> tuple[str, ...]:
