@@ -2,9 +2,12 @@
 ARG BASE=nvcr.io/nvidia/pytorch:25.10-py3
 FROM ${BASE}
 
-# --target leaves the image's torch and pytest as they are, and needs no venv module.
+# The tool gets an environment of its own, so nothing shadows a package of the image's.
 COPY . /opt/torch-overlay
-RUN PIP_CONSTRAINT= python3 -m pip install --no-cache-dir --target /opt/tool /opt/torch-overlay
-ENV PYTHONPATH=/opt/tool TORCH_OVERLAY_PYTHON=python3 CI_REPORTS=/reports
+RUN python3 -m venv --without-pip /opt/tool \
+    && PIP_CONSTRAINT= python3 -m pip --python /opt/tool/bin/python install --no-cache-dir /opt/torch-overlay
+ENV TORCH_OVERLAY_PYTHON=/opt/tool/bin/python CI_REPORTS=/reports
 
-ENTRYPOINT ["/opt/torch-overlay/ci/run", "cuda"]
+# NVIDIA's own entrypoint sets up driver compatibility, so it goes first where the image has it.
+ENV BASE_ENTRYPOINT=/opt/nvidia/nvidia_entrypoint.sh
+ENTRYPOINT ["/opt/torch-overlay/ci/entrypoint", "cuda"]

@@ -38,7 +38,7 @@ class Worker:
 
 @contextmanager
 def worker(
-    module: str, torch: Interpreter, catalog: Catalog, fixes: Sequence[Fix]
+    module: str, torch: Interpreter, catalog: Catalog, fixes: Sequence[Fix], *arguments: str
 ) -> Iterator[Worker]:
     with reading(torch) as installed:
         bare = installed.bare(catalog)
@@ -48,7 +48,7 @@ def worker(
         view = views.create(torch.root, plan.view(torch.tree, bare, planned), Path(folder))
         variables = {"GLOO_SOCKET_IFNAME": "lo", **os.environ, "PYTHONPATH": str(ROOT)}
         with subprocess.Popen(
-            [torch.python, "-m", module],
+            [torch.python, "-m", module, *arguments],
             env=views.environment(view, variables),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -23,14 +23,14 @@ from torch_overlay.targets import interpreter
 
 
 class Comparison:
-    def __init__(self, stock: Worker, patched: dict[str, Worker]) -> None:
-        self.stock, self.patched = stock, patched
+    def __init__(self, stock: Worker, patched: dict[str, Worker], device: str) -> None:
+        self.stock, self.patched, self.device = stock, patched, device
         self.counts: Counter[str] = Counter()
 
     def faults(self, spec: Spec, only: str | None = None) -> dict[str, list[Fault]]:
         sides = {name: each for name, each in self.patched.items() if only in (None, name)}
         for each in (self.stock, *sides.values()):
-            each.ask(programs.source(spec))
+            each.ask(programs.source(spec, self.device))
         stock = self.stock.answer()
         records = {name: each.answer() for name, each in sides.items()}
         for name, ranks in {"stock": stock, **records}.items() if only is None else ():
@@ -39,7 +39,7 @@ class Comparison:
         found = {n: rules.faults(spec, stock, r, safe=n == "safe") for n, r in records.items()}
         is_costly = any(fault.kind in rules.COSTS for faults in found.values() for fault in faults)
         if is_costly and spec.hides_activations:
-            self.stock.ask(programs.source(specs.unhidden(spec)))
+            self.stock.ask(programs.source(specs.unhidden(spec), self.device))
             usual = self.stock.answer()
             found = {n: rules.beyond_the_usual(f, usual, records[n]) for n, f in found.items()}
         return found
@@ -74,7 +74,7 @@ def search(comparison: Comparison, args: argparse.Namespace) -> list[dict[str, A
             if shrunk[name, fault.kind] <= args.shrink:
                 small, fault = comparison.shrink(spec, name, fault)
                 finding = {"seed": seed, "fixes": name, "kind": fault.kind, "detail": fault.detail}
-                finding |= {"job": repr(small), "script": programs.source(small)}
+                finding |= {"job": repr(small), "script": programs.source(small, args.device)}
                 findings.setdefault((fault.kind, small), finding)
         if (seed + 1) % 250 == 0:
             print(
@@ -87,7 +87,8 @@ def as_text(report: dict[str, Any]) -> None:
     for each in report["findings"]:
         print(f"# Seed {each['seed']}, {each['fixes']} fixes, {each['kind']}: {each['detail']}")
         print(each["script"])
-    print(f"{report['jobs']} jobs on torch {report['torch']}")
+    where = ", on the simulated accelerator" * (report["device"] == "sim")
+    print(f"{report['jobs']} jobs on torch {report['torch']}{where}")
     for name, count in sorted(report["counts"].items()):
         print(f"{count:6} {name}")
 
@@ -98,6 +99,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="of the first job")
     parser.add_argument("--shrink", type=int, default=3, help="how many faults of a kind to shrink")
     parser.add_argument("--patches-at", metavar="COMMIT", help="try the patches of that commit")
+    parser.add_argument("--device", choices=("cpu", "sim"), default="cpu", help="default: cpu")
     args = parser.parse_args()
     torch = interpreter.find(common.python(args))
     with catalog_at(args.patches_at) as catalog, ExitStack() as stack:
@@ -105,13 +107,13 @@ def main() -> int:
         if len(chosen["safe"]) < len(catalog.fixes):
             chosen["all"] = list(catalog.fixes)
         sides = {
-            n: stack.enter_context(worker("devtools.jobs.worker", torch, catalog, f))
+            n: stack.enter_context(worker("devtools.jobs.worker", torch, catalog, f, args.device))
             for n, f in chosen.items()
         }
-        comparison = Comparison(sides.pop("stock"), sides)
+        comparison = Comparison(sides.pop("stock"), sides, args.device)
         findings = search(comparison, args)
     report = {"torch": torch.version, "jobs": args.jobs, "counts": comparison.counts}
-    script.show(report | {"findings": findings}, as_text, as_json=args.json)
+    script.show(report | {"device": args.device, "findings": findings}, as_text, as_json=args.json)
     return int(comparison.counts["regressions"] > 0)
 
 

@@ -18,6 +18,7 @@ _HEAD = '''\
 import collections
 import contextlib
 import dataclasses
+import os
 import types
 
 import torch
@@ -25,13 +26,14 @@ import torch.distributed as dist
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+DEVICE = "{device}"
 NOTES = []  # what the job sees of its own objects
 UNSHARDED = []  # how many blocks are, at each layer's backward
 OWN = {{}}  # the containers as their owners hold them
 
 
 def layer(outputs=4):
-    return nn.Linear(4, outputs, dtype=torch.float64)
+    return nn.Linear(4, outputs, device=DEVICE, dtype=torch.float64)
 
 
 def note(*words):
@@ -76,18 +78,23 @@ def run(rank, wrapped):
 
 
 if __name__ == "__main__":
-    dist.init_process_group("gloo")
+    if DEVICE == "sim":
+        from torch_overlay.testing.sim import simulator
+
+        simulator.install()
+        simulator.seat(int(os.environ["RANK"]), 2)
+    dist.init_process_group("simccl" if DEVICE == "sim" else "gloo")
     for wrapped in (False, True):
         print("wrapped" if wrapped else "unwrapped", run(dist.get_rank(), wrapped))
 '''
 
 
-def source(spec: Spec) -> str:
+def source(spec: Spec, device: str = "cpu") -> str:
     used = {spec.given, spec.returned, spec.result, spec.side_output}
     used |= {argument.kind for argument in spec.arguments}
     definitions = [kind.definition for name, kind in KINDS.items() if name in used]
     parts = (_block(spec), _model(spec), _step(spec), _freeze(spec), _wrap(spec), _TAIL)
-    head = _HEAD.format(spec=textwrap.fill(repr(spec), 96))
+    head = _HEAD.format(spec=textwrap.fill(repr(spec), 96), device=device)
     return "\n\n\n".join(part.strip() for part in (head, *definitions, *parts) if part) + "\n"
 
 
@@ -145,7 +152,7 @@ def _use(name: str, argument: Argument) -> list[str]:
     if argument.use == "pop":
         return [*lines, style.pop.format(name)]
     if argument.content != "nothing":
-        lines += [f"note('{name} has', {value}.dtype)"]
+        lines += [f"note('{name} has', {value}.dtype, {value}.device.type)"]
     if argument.use == "write-by-closure":
         lines += [style.put.format(f"OWN['{name}']", "h.cos()")]
     if argument.use in ("write", "write-by-closure"):
@@ -155,17 +162,17 @@ def _use(name: str, argument: Argument) -> list[str]:
     elif argument.use != "ignore" and argument.use != "return" and argument.content != "nothing":
         term = f"({value} - {value}[0]) / 4" if argument.content == "data" else value
         condition = " if rank == 0 else h" * (argument.use == "read-on-rank-0")
-        lines += [f"h = h + ({term}).to(dtype){condition}"]
+        lines += [f"h = h + ({term}).to(DEVICE, dtype){condition}"]
     return lines
 
 
 def _create(name: str, argument: Argument) -> list[str]:
     content = {
         "nothing": "None",
-        # Such as timestamps, which a lower precision cannot tell apart.
+        # Such as timestamps, which a lower precision cannot tell apart. They start on the CPU.
         "data": "torch.arange(4, dtype=torch.float64) + 2**30",
         "activation": "self.tower(x)",
-        "leaf": "torch.ones(4, dtype=torch.float64, requires_grad=True)",
+        "leaf": "torch.ones(4, device=DEVICE, dtype=torch.float64, requires_grad=True)",
     }[argument.content]
     held = f"{name}_value"
     return [f"{held} = {content}", f"{name} = OWN['{name}'] = {_make(argument.kind, held)}"]
@@ -219,7 +226,9 @@ def _model(spec: Spec) -> str:
 def _step(spec: Spec) -> str:
     given = {name: each for name, each in _named(spec).items() if each.from_caller}
     lines = [line for name, argument in given.items() for line in _create(name, argument)]
-    names = ", ".join(["torch.randn(3, 4, dtype=torch.float64)", "rank", "is_last", *given])
+    names = ", ".join(
+        ["torch.randn(3, 4, dtype=torch.float64).to(DEVICE)", "rank", "is_last", *given]
+    )
     lines += [f"output{', side' * (spec.side_output != 'none')} = model({names})"]
     lines += [f"loss = {_get(spec.result, 'output')}.square().mean()"]
     if spec.uses_side_output:
@@ -265,7 +274,7 @@ def _wrap(spec: Spec) -> str:
         lines = [
             "from torch.distributed._composable.fsdp import MixedPrecisionPolicy, fully_shard",
             "",
-            "mesh = dist.device_mesh.init_device_mesh('cpu', (2,))",
+            "mesh = dist.device_mesh.init_device_mesh(DEVICE, (2,))",
             f"options = dict(mesh=mesh, mp_policy=MixedPrecisionPolicy({dtypes}))",
             "options['reshard_after_forward'] = False" * spec.keeps_unsharded,
             "for block in model.blocks:",
@@ -282,7 +291,7 @@ def _wrap(spec: Spec) -> str:
         lines = [
             "from torch.distributed import fsdp",
             "",
-            "options = dict(device_id=torch.device('cpu'))",
+            "options = dict(device_id=model.stem.weight.device)",
             "options['use_orig_params'] = True" * (spec.wrapper != "fsdp1"),
             f"options['mixed_precision'] = {policy}" * spec.mixed,
             f"options['sharding_strategy'] = {strategy}" * spec.keeps_unsharded,
@@ -297,7 +306,10 @@ def _wrap(spec: Spec) -> str:
     else:
         option = {"ddp-find-unused": "find_unused_parameters", "ddp-static": "static_graph"}
         more = f", {option[spec.wrapper]}=True" if spec.wrapper in option else ""
-        lines = [f"return nn.parallel.DistributedDataParallel(model{more})"]
+        lines = [
+            "ids = None if DEVICE == 'cpu' else [model.stem.weight.device]",
+            f"return nn.parallel.DistributedDataParallel(model, ids{more})",
+        ]
     watch = [
         "if tensor.requires_grad:",
         "    tensor.register_hook(lambda _: UNSHARDED.append(sum(unit() for unit in UNITS)))",

@@ -22,8 +22,11 @@ import torch
 import torch.distributed as dist
 
 from torch_overlay.testing import releases
+from torch_overlay.testing.devices.seating import SIM_BACKEND
+from torch_overlay.testing.sim import simulator
 from torch_overlay.testing.standins import standin
 
+_DEVICE = sys.argv[-1]
 _PATIENCE = 10  # seconds for one job
 _WATCHED = (
     "all_gather_into_tensor",
@@ -82,6 +85,8 @@ class _Rank:
                 except Exception as error:
                     message = str(error).strip().partition("\n")[0][:200]
                     record[side] = {"error": f"{type(error).__name__}: {message}"}
+                if _DEVICE == "sim" and (races := torch.sim.take_races()):
+                    record[side] = {"error": record[side].get("error") or races[0]}
         warned = any("--safe" in str(each.message) for each in caught)
         record["wrapped"] |= {"collectives": self.collectives, "warned": warned}
         return record
@@ -94,8 +99,11 @@ class _Rank:
 
 def _serve(rank: int, store: str, parent: Connection, peer: Connection) -> None:
     torch.set_num_threads(1)
-    standin.install("cpu")
-    dist.init_process_group("gloo", store=dist.FileStore(store, 2), rank=rank, world_size=2)
+    if _DEVICE == "sim":
+        simulator.seat(rank, 2)
+    standin.install(_DEVICE)
+    backend = SIM_BACKEND if _DEVICE == "sim" else "gloo"
+    dist.init_process_group(backend, store=dist.FileStore(store, 2), rank=rank, world_size=2)
     runner = _Rank(rank, peer)
     gc.freeze()
     while True:
@@ -153,6 +161,9 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     releases.preload()
+    if _DEVICE == "sim":
+        simulator.install()
+    standin.needed(_DEVICE)  # It probes once, here.
     with tempfile.TemporaryDirectory() as folder:
         pair = _Pair(folder)
         for line in sys.stdin:

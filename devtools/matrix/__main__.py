@@ -44,20 +44,28 @@ def check_sources(catalog: Catalog, names: Sequence[str]) -> bool:
 
 
 def verify(
-    catalog: Catalog, names: Sequence[str], flags: Sequence[str], *, fresh: bool, keep: bool
+    catalog: Catalog,
+    names: Sequence[str],
+    flags: Sequence[str],
+    *,
+    fresh: bool,
+    keep: bool,
+    device: str = "cpu",
 ) -> list[evidence.Evidence]:
     """One release at a time. An environment made only for this is removed again."""
-    results = []
+    results, folder, flags = [], evidence.FOLDERS[device], [*flags, "--device", device]
     for release in [envs.build_for(name) for name in names] or envs.CONDA_BUILDS:
-        found = None if fresh else evidence.kept().get(release)
+        found = None if fresh else evidence.kept(folder).get(release)
         if not found or _has_failures(found) or evidence.is_stale(release, catalog, found):
             found = _verified(release, catalog, flags)
         elif again := _in_doubt(release, catalog, found):  # the suite's own result still holds
-            found["fixes"] |= _verified(release, catalog, ["--quick", *again])["fixes"]
+            found["fixes"] |= _verified(release, catalog, ["--device", device, "--quick", *again])[
+                "fixes"
+            ]
         else:
             print(f"{release}: verified earlier with these patches and tests")
         if keep:
-            evidence.keep(release, found)
+            evidence.keep(release, found, folder)
         results.append(found)
     return results
 
@@ -118,7 +126,8 @@ def _is_good(found: evidence.Evidence) -> bool:
 
 
 def write(catalog: Catalog) -> None:
-    SUPPORT_PAGE.write_text(support_page.render(catalog, evidence.kept()), encoding="utf-8")
+    page = support_page.render(catalog, evidence.kept(), evidence.kept(evidence.FOLDERS["sim"]))
+    SUPPORT_PAGE.write_text(page, encoding="utf-8")
     print(f"wrote {SUPPORT_PAGE}")
 
 
@@ -132,6 +141,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="fixes for `sources`, releases for `verify`")
     parser.add_argument("--fresh", action="store_true", help="verify again; do not resume")
     parser.add_argument("--each", action="store_true", help="pass --each to verify")
+    parser.add_argument("--device", choices=evidence.FOLDERS, default="cpu", help="default: cpu")
     parser.add_argument("--no-record", action="store_true", help="leave the kept results alone")
     parser.add_argument(
         "--rest-on", metavar="RELEASE", help="prove there each fix that the others did not"
@@ -141,7 +151,14 @@ def main() -> int:
     good = args.step not in (None, "sources") or check_sources(catalog, args.names)
     if good and args.step in (None, "verify"):
         flags = ["--each"] * args.each
-        results = verify(catalog, args.names, flags, fresh=args.fresh, keep=not args.no_record)
+        results = verify(
+            catalog,
+            args.names,
+            flags,
+            fresh=args.fresh,
+            keep=not args.no_record,
+            device=args.device,
+        )
         good = all(map(_is_good, results))
         good = good and (not args.rest_on or prove_the_rest(catalog, results, args.rest_on))
     if good and args.step in (None, "write"):

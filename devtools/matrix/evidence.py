@@ -14,6 +14,7 @@ from torch_overlay.planning import plan
 from torch_overlay.system import atomic
 
 FOLDER = Path(__file__).with_name("results")
+FOLDERS = {"cpu": FOLDER, "sim": FOLDER / "sim"}
 _KIT = Path(__file__).parents[2] / "torch_overlay" / "testing"
 
 Evidence = dict[str, Any]

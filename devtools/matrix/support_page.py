@@ -21,6 +21,7 @@ every release, point releases too, and the results of `verify` that are kept in
 |---|---|
 | proven | on that build its tests fail without it, pass with it, and no other test gets worse |
 | stand-in | proven with the [CPU stand-in](stand-in.md) on |
+| sim | proven on the [simulated accelerator](sim.md), which is no run on CUDA or ROCm |
 | stale | it was run, but its patch or its tests have changed since |
 | fits | it fits the sources and compiles, but was not run |
 | upstream | the release has the fix, or never had the fault |
@@ -30,7 +31,9 @@ For a fix of our own, n/a on an old release does not say that the release is fre
 """
 
 
-def render(catalog: Catalog, results: Mapping[str, Evidence]) -> str:
+def render(
+    catalog: Catalog, results: Mapping[str, Evidence], simulated: Mapping[str, Evidence]
+) -> str:
     minors: dict[str, list[str]] = {}
     for release in versions.RELEASES:
         minors.setdefault(versions.minor(release), []).append(release)
@@ -39,14 +42,20 @@ def render(catalog: Catalog, results: Mapping[str, Evidence]) -> str:
         for release in versions.RELEASES
     }
 
+    def word(fix: Fix, state: State, group: list[str]) -> str:
+        plain, on_sim = (
+            _word(catalog, fix, state, {r: runs[r] for r in group if r in runs})
+            for runs in (results, simulated)
+        )
+        if on_sim in ("proven", "stand-in"):
+            return f"{plain}, sim"
+        return f"{plain}, {on_sim} on sim" if on_sim in ("failed", "untested") else plain
+
     def cell(fix: Fix, points: list[str]) -> str:
         by_state: dict[State, list[str]] = {}
         for release in points:
             by_state.setdefault(states[release][fix.name], []).append(release)
-        words = {
-            _word(catalog, fix, state, {r: results[r] for r in group if r in results}): group
-            for state, group in by_state.items()
-        }
+        words = {word(fix, state, group): group for state, group in by_state.items()}
         if len(words) == 1:
             return next(iter(words))
         return "; ".join(f"{', '.join(group)}: {word}" for word, group in words.items())
@@ -55,7 +64,7 @@ def render(catalog: Catalog, results: Mapping[str, Evidence]) -> str:
         rows = [[minor, *(cell(fix, points) for fix in fixes)] for minor, points in minors.items()]
         return _table(["torch", *(f"`{fix.name}`" for fix in fixes)], rows)
 
-    runs = [_run_row(catalog, release, result) for release, result in results.items()]
+    runs = [_run_row(catalog, *run) for run in (*results.items(), *simulated.items())]
     sections = {
         "Upstream fixes": grid([fix for fix in catalog.fixes if fix.upstream]),
         "Fixes that upstream lacks": grid([fix for fix in catalog.fixes if not fix.upstream]),

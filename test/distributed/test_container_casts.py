@@ -4,7 +4,7 @@ import collections
 
 import pytest
 import torch
-from container_kinds import KINDS, MORE_KINDS, Plain, needs_traversal
+from container_kinds import KINDS, MORE_KINDS, needs_traversal
 from container_models import Block, Relay, relay_loss, shard_with
 
 from torch_overlay.testing import releases
@@ -36,11 +36,6 @@ def test_move(name):
     (moved,) = recursive_to(original, META, False)
     assert kind.unpack(moved).is_meta, "the tensor was not moved"
     assert not kind.unpack(original).is_meta
-
-
-def test_move_with_a_side_stream_from_cpu():
-    ((moved,),), _ = to_kwargs((Plain(torch.ones(2)),), None, META, True)
-    assert moved.value.is_meta
 
 
 def test_what_was_shared_stays_shared():

@@ -103,7 +103,8 @@ def test_no_tensor_outlives_its_users(world, mode):
 
 
 def test_write_into_a_moved_argument(world):
-    """On CPU, `device_ids` is set by hand, and the move rebuilds the containers all the same."""
+    if world.device.type == "cpu":
+        pytest.skip("DDP moves nothing without an accelerator: pass --device sim")
 
     def finish(first, second, states):
         assert states["seed"].device == first.device
@@ -111,7 +112,6 @@ def test_write_into_a_moved_argument(world):
         return first
 
     model, reference = ddp_twins(world, lambda: TwoHeads(finish))
-    model.device_ids = model.device_ids or [0]
     seed = torch.ones(WIDTH)
     states, expected = {"seed": seed}, {"seed": seed.to(world.device)}
     model(ones(world), states=states)
@@ -123,7 +123,8 @@ def test_write_into_a_moved_argument(world):
 
 @pytest.mark.parametrize("name", ["dict", "dataclass"])
 def test_write_into_a_cast_argument(world, name):
-    """Only the cast of the inputs is on: the rest of mixed precision needs an accelerator."""
+    if world.device.type == "cpu":
+        pytest.skip("DDP's mixed precision takes an accelerator: pass --device sim")
     store, seed = STORES[name], torch.ones(WIDTH, device=world.device)
 
     def finish(first, second, states):
@@ -131,8 +132,9 @@ def test_write_into_a_cast_argument(world, name):
         store.put(states, "key0", second)
         return states
 
-    model, _ = ddp_twins(world, lambda: TwoHeads(finish).double())
-    model.mixed_precision = torch.nn.parallel.distributed._MixedPrecision(torch.float64)
+    policy = torch.nn.parallel.distributed._MixedPrecision(torch.float64, torch.float64)
+    model, _ = ddp_twins(world, lambda: TwoHeads(finish), mixed_precision=policy)
+    getattr(torch, world.device.type).synchronize()  # Stock DDP's cast does not wait (docs/sim.md).
     states = store.new()
     store.put(states, "seed", seed)
     assert model(ones(world), states) is states, "the write was lost"

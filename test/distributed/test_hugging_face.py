@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from torch_overlay.testing import releases
+from torch_overlay.testing import plugin, releases
 from torch_overlay.testing.twins import assert_trains_alike, shard, shard_fsdp1, twin_models
 
 pytestmark = [
@@ -17,13 +17,23 @@ pytestmark = [
 VOCABULARY = 33
 
 
-@pytest.fixture(scope="module")
-def transformers():
-    """Import it before the ranks are forked, and only when one of these tests runs."""
+def import_transformers():
     module = pytest.importorskip("transformers")
     for lazy in ("models.gpt2.modeling_gpt2", "tokenization_utils_base"):
         pytest.importorskip(f"transformers.{lazy}", exc_type=ImportError)
     return module
+
+
+@pytest.fixture(scope="module", autouse=True)
+def imported_before_the_fork(request):
+    """That saves each rank the time. But on GPUs, what transformers imports may start CUDA."""
+    if plugin.environment(request.config)["device"] in ("cpu", "sim"):
+        import_transformers()
+
+
+@pytest.fixture
+def transformers():
+    return import_transformers()
 
 
 @dataclass

@@ -50,3 +50,14 @@ def test_an_unknown_device_gets_the_usage(tmp_path):
 def test_the_workflow_passes_actionlint():
     done = subprocess.run(["actionlint", ROOT / "ci/github-workflow.yml"], capture_output=True)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("has_one", [True, False])
+def test_the_images_own_entrypoint_goes_first(tmp_path, has_one):
+    theirs = tmp_path / "their entrypoint"
+    if has_one:
+        theirs.write_text('#!/bin/sh\necho compatible\nexec "$@"\n')
+        theirs.chmod(0o755)
+    variables = os.environ | {"BASE_ENTRYPOINT": str(theirs)}
+    done = subprocess.run([ROOT / "ci/entrypoint", "tpu"], env=variables, capture_output=True)
+    assert (done.stdout, done.stderr[:13]) == (b"compatible\n" * has_one, b"usage: ci/run")

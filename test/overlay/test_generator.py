@@ -32,6 +32,12 @@ def test_no_fix_breaks_a_job(torch_python):
     assert 75 < counts["stock: right"] < counts["safe: right"] < counts["all: right"]
 
 
+def test_no_fix_breaks_a_job_on_the_simulated_accelerator(torch_python):
+    code, report = generate(torch_python, "--jobs", "30", "--seed", "150", "--device", "sim")
+    assert (code, report["findings"], report["device"]) == (0, [], "sim")
+    assert report["counts"]["stock: right"] > 10
+
+
 @pytest.mark.slow
 def test_it_finds_the_faults_of_the_first_release(torch_python, first_release, tmp_path):
     options = ("--patches-at", "3ff5683", "--jobs", "170", "--shrink", "1")

@@ -18,6 +18,8 @@ def test_every_module_patch_and_test_ships(from_a_wheel):
     package = from_a_wheel / "torch_overlay"
     assert files(REPO / "torch_overlay", "*.py").items() <= files(package, "*.py").items()
     assert files(REPO / "test/distributed", "*.py") == files(package / "suite", "*.py")
+    native = "testing/sim/native"
+    assert files(REPO / "torch_overlay" / native, "*") == files(package / native, "*") != {}
     for pattern in ("*.patch", "fix.toml", "*.py"):
         assert files(REPO / "patches", pattern) == files(package / "patches", pattern)
 

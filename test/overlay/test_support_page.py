@@ -16,9 +16,9 @@ VERIFIED = {
 }
 
 
-def cells(fixes, results):
+def cells(fixes, results, simulated=None):
     found, head = {}, []
-    for line in support_page.render(fixes, results).splitlines():
+    for line in support_page.render(fixes, results, simulated or {}).splitlines():
         row = [cell.strip(" `") for cell in line.split("|")[1:-1]]
         head = row if row[:1] == ["torch"] else head
         found |= dict(zip(head, row, strict=True)) if row[:1] == ["2.10"] else {}
@@ -26,7 +26,9 @@ def cells(fixes, results):
 
 
 def test_the_page_is_what_the_kept_results_give():
-    page = support_page.render(catalog.load(), evidence.kept())
+    page = support_page.render(
+        catalog.load(), evidence.kept(), evidence.kept(evidence.FOLDERS["sim"])
+    )
     assert (REPO / "docs/support.md").read_text() == page, "run `scripts/matrix write`"
 
 
@@ -36,6 +38,7 @@ def test_a_changed_patch_or_test_makes_only_its_own_proof_stale(tmp_path, monkey
     results = evidence.kept(tmp_path)
     assert cells(ours, {}) == ("fits", "fits")
     assert cells(ours, results) == ("proven", "proven")
+    assert cells(ours, {}, results) == ("fits, sim", "fits, sim")
 
     (patch,) = shutil.copytree(catalog.PATCHES / FIX, tmp_path / FIX).glob("*.patch")
     patch.write_text(patch.read_text().replace("+        saved = []", "+        saved = list()"))

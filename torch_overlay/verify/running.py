@@ -114,7 +114,12 @@ class Runner:
         has_gpu_support = re.search(rb"""^(cuda|hip)\b.*= *['"]""", build, re.M)
         if not has_gpu_support or self._settings.device in ("cpu", "sim"):
             return 0
-        ask = [str(self._target.python), "-B", "-c", "import torch; print(torch.cuda.device_count())"]
+        ask = [
+            str(self._target.python),
+            "-B",
+            "-c",
+            "import torch; print(torch.cuda.device_count())",
+        ]
         try:
             done = subprocess.run(ask, cwd=self._folder, capture_output=True, timeout=300)
             return int(done.stdout.split()[-1])

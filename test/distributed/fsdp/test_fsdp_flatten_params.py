@@ -11,6 +11,7 @@ from torch_overlay.testing.releases import (
     CPUOffload,
     MixedPrecision,
     ShardingStrategy,
+    find,
     load_checkpoint,
     needs_release,
     needs_use_orig_params,
@@ -30,6 +31,22 @@ from torch_overlay.testing.twins import (
 pytestmark = needs_use_orig_params
 keeps_strides = needs_release((2, 6), "FSDP1 makes every parameter contiguous")
 sees_rearranged_views = needs_release((2, 6), "only a change of storage is written back")
+
+
+@pytest.fixture(autouse=True)
+def ordered_writeback(world, monkeypatch):
+    """Stock FSDP1's writeback races with its other streams (docs/sim.md). That is not at issue."""
+    if world.device.type == "cpu":
+        return
+    handle = find("FlatParamHandle", "torch.distributed.fsdp._runtime_utils")
+    write_back = handle._writeback_orig_params
+
+    def write_back_and_wait(self):
+        wrote = write_back(self)
+        getattr(torch, world.device.type).synchronize()
+        return wrote
+
+    monkeypatch.setattr(handle, "_writeback_orig_params", write_back_and_wait)
 
 
 def no_shard_twins(world, build=Stack, **options):

@@ -49,7 +49,8 @@ def mixed_precision(world, build, prepare):
 
 def cpu_offload(world, build, prepare):
     model, reference = twin_models(build, device=world.device)
-    shard(prepare(model), world.mesh, offload_policy=releases.CPUOffloadPolicy(pin_memory=False))
+    policy = releases.CPUOffloadPolicy(pin_memory=world.device.type != "cpu")
+    shard(prepare(model), world.mesh, offload_policy=policy)
     assert_trains_alike(model, reference, world, steps=2)
 
 

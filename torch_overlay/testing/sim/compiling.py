@@ -49,6 +49,7 @@ class TorchBuild:
         extensions = (self.package / "utils" / "cpp_extension.py").read_bytes()
         return [
             *("-shared", "-fPIC", "-O1", "-w"),
+            "-DNDEBUG",  # As in a release build of torch: some of its classes differ without it.
             "-std=c++17" if b"'-std=c++17'" in extensions else "-std=c++20",
             f"-D_GLIBCXX_USE_CXX11_ABI={self.cxx11_abi:d}",
             *(f"-I{folder}" for folder in headers),
@@ -60,7 +61,7 @@ class TorchBuild:
         """A rebuilt torch can keep its version, so its library's size and time count too."""
         libraries = (path.stat() for path in self.package.glob("lib/libtorch_cpu.*"))
         facts = [self, *((status.st_size, status.st_mtime_ns) for status in libraries)]
-        facts += [path.read_bytes() for path in sorted(SOURCES.iterdir())]
+        facts += [self.flags(), *(path.read_bytes() for path in sorted(SOURCES.iterdir()))]
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
 

@@ -11,6 +11,8 @@ import torch
 
 from . import library
 
+_initialized = True  # Checkpointing keeps the random state only of a device that says so.
+
 
 def _index(device: Any = None) -> int:
     if device is not None and not isinstance(device, int):
@@ -34,6 +36,9 @@ is_initialized = is_bf16_supported = is_available
 
 def init() -> None:
     """There is nothing to start."""
+
+
+_lazy_init = init  # Torch does not synchronize a device until it has called this.
 
 
 def _is_in_bad_fork() -> bool:

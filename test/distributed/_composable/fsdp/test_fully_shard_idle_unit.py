@@ -159,9 +159,7 @@ def test_tied_and_frozen_parameters(world):
 
 @pytest.mark.ranks(2)
 def test_cpu_offload(world):
-    policy = releases.CPUOffloadPolicy(pin_memory=False)
-    if world.device.type != "cpu":
-        pytest.skip("the plain copy would have to step on another device than the model")
+    policy = releases.CPUOffloadPolicy(pin_memory=world.device.type != "cpu")
     check(world, ["a", "b"], mixed=True, offload_policy=policy)
 
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <c10/core/StreamGuard.h>
+
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
 #include "kernels.h"
@@ -48,7 +49,8 @@ inline void finish_transfers() {
 
 class Collective : public c10d::Work {
  public:
-  Collective(std::shared_ptr<GlooTransfer> transfer, c10::Stream stream, std::vector<Tensor> outputs, bool is_barrier)
+  Collective(std::shared_ptr<GlooTransfer> transfer, c10::Stream stream,
+             std::vector<Tensor> outputs, bool is_barrier)
       : transfer_(std::move(transfer)),
         device_(stream.device()),
         done_(mark(stream)),
@@ -102,8 +104,10 @@ inline c10::Stream stream_of_group(const c10::IValue& group, c10::Device device)
 }
 
 // Stands before the group's own kernel, and hands that host tensors.
-inline void communicate(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-  keys = keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
+inline void communicate(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                        torch::jit::Stack* stack) {
+  keys =
+      keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
   if (!keys.has(c10::DispatchKey::PrivateUse1)) {
     return op.redispatchBoxed(keys, stack);
   }
@@ -126,7 +130,8 @@ inline void communicate(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     // The first argument is what a collective writes.
     const bool writes = index == 0 && schema.name() != "c10d::send";
     (*stack)[first + index] = map_tensors(given[index], [&](const Tensor& tensor) {
-      TORCH_CHECK(is_sim(tensor), "Tensors must be on the device, but ", schema.name(), " got one on ", tensor.device());
+      TORCH_CHECK(is_sim(tensor), "Tensors must be on the device, but ", schema.name(),
+                  " got one on ", tensor.device());
       launch.touch(tensor, writes);
       if (Allocation* allocation = allocation_of(tensor)) {
         used.emplace_back(allocation, writes);
@@ -143,7 +148,8 @@ inline void communicate(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   if (is_async) {
     Locked locked;
     auto& all = unfinished_transfers();
-    all.erase(std::remove_if(all.begin(), all.end(), [](auto& t) { return t->finished.load(); }), all.end());
+    all.erase(std::remove_if(all.begin(), all.end(), [](auto& t) { return t->finished.load(); }),
+              all.end());
     all.push_back(transfer);
     for (auto [allocation, writes] : used) {
       allocation->record(stream);  // The group keeps its tensors from being reused too early.
@@ -163,8 +169,10 @@ TORCH_LIBRARY_IMPL(c10d, BackendSelect, m) {
   auto& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
     auto op = name.name.rfind("c10d::", 0) == 0 ? dispatcher.findSchema(name) : std::nullopt;
-    if (op && !op->schema().returns().empty() && op->schema().argumentIndexWithName("process_group")) {
-      m.impl(c10::toString(name).c_str(), torch::CppFunction::makeFromBoxedFunction<&communicate>());
+    if (op && !op->schema().returns().empty() &&
+        op->schema().argumentIndexWithName("process_group")) {
+      m.impl(c10::toString(name).c_str(),
+             torch::CppFunction::makeFromBoxedFunction<&communicate>());
     }
   }
 }

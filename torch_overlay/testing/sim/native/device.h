@@ -52,7 +52,8 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
   }
 
   Stream exchangeStream(Stream stream) const noexcept override {
-    return stream_at(stream.device(), std::exchange(current_streams[stream.device_index()], stream.id()));
+    return stream_at(stream.device(),
+                     std::exchange(current_streams[stream.device_index()], stream.id()));
   }
 
   bool queryStream(const Stream& stream) const override { return host_learns(mark(stream)); }
@@ -70,7 +71,8 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
     host_waits_for(all);
   }
 
-  void record(void** event, const Stream& stream, const Index, const c10::EventFlag) const override {
+  void record(void** event, const Stream& stream, const Index,
+              const c10::EventFlag) const override {
     *event = *event ? *event : new Recording;
     recording(*event) = {mark(stream), std::chrono::steady_clock::now()};
   }
@@ -81,7 +83,9 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
     }
   }
 
-  bool queryEvent(void* event) const override { return !event || host_learns(recording(event).clock); }
+  bool queryEvent(void* event) const override {
+    return !event || host_learns(recording(event).clock);
+  }
 
   void synchronizeEvent(void* event) const override {
     if (event) {
@@ -94,7 +98,8 @@ struct Guard : c10::impl::DeviceGuardImplInterface {
   }
 
   double elapsedTime(void* start, void* end, const Index) const override {
-    return std::chrono::duration<double, std::milli>(recording(end).time - recording(start).time).count();
+    return std::chrono::duration<double, std::milli>(recording(end).time - recording(start).time)
+        .count();
   }
 
   void recordDataPtrOnStream(const c10::DataPtr& data, const Stream& stream) const override {
@@ -112,11 +117,17 @@ struct Hooks : at::PrivateUse1HooksInterface {
   c10::DeviceIndex deviceCount() const { return device_count; }
   c10::DeviceIndex getCurrentDevice() const { return current_device; }
   void setCurrentDevice(c10::DeviceIndex index) const { Guard().setDevice({kSim, index}); }
-  c10::DeviceIndex exchangeDevice(c10::DeviceIndex index) const { return Guard().exchangeDevice({kSim, index}).index(); }
-  c10::DeviceIndex maybeExchangeDevice(c10::DeviceIndex index) const { return exchangeDevice(index); }
+  c10::DeviceIndex exchangeDevice(c10::DeviceIndex index) const {
+    return Guard().exchangeDevice({kSim, index}).index();
+  }
+  c10::DeviceIndex maybeExchangeDevice(c10::DeviceIndex index) const {
+    return exchangeDevice(index);
+  }
   bool isPinnedPtr(const void* data) const { return PinnedMemory::holds(data); }
   c10::Allocator* getPinnedMemoryAllocator() const { return &pinned_memory; }
-  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t size) const { resize_storage(storage, size); }
+  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t size) const {
+    resize_storage(storage, size);
+  }
 
   const at::Generator& getDefaultGenerator(c10::DeviceIndex index) const {
     return default_generator(resolve({kSim, index}).index());

@@ -44,7 +44,8 @@ inline void fit_storage(const Tensor& tensor) {
   }
 }
 
-inline const Tensor& resize(const Tensor& self, IntArrayRef sizes, optional<at::MemoryFormat> format) {
+inline const Tensor& resize(const Tensor& self, IntArrayRef sizes,
+                            optional<at::MemoryFormat> format) {
   if (self.sizes() != sizes) {
     self.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
   }
@@ -55,11 +56,11 @@ inline const Tensor& resize(const Tensor& self, IntArrayRef sizes, optional<at::
   return self;
 }
 
-inline Tensor& set_storage(
-    Tensor& self, c10::Storage storage, int64_t offset, IntArrayRef sizes, IntArrayRef strides) {
-  TORCH_CHECK(
-      storage.device() == self.device(), "Attempted to set the storage of a tensor on device \"",
-      self.device(), "\" to a storage on different device \"", storage.device(), "\".");
+inline Tensor& set_storage(Tensor& self, c10::Storage storage, int64_t offset, IntArrayRef sizes,
+                           IntArrayRef strides) {
+  TORCH_CHECK(storage.device() == self.device(),
+              "Attempted to set the storage of a tensor on device \"", self.device(),
+              "\" to a storage on different device \"", storage.device(), "\".");
   auto* impl = self.unsafeGetTensorImpl();
   impl->set_storage_keep_dtype(std::move(storage));
   impl->set_storage_offset(offset);
@@ -72,21 +73,20 @@ inline Tensor& set_storage(
   return self;
 }
 
-inline Tensor empty(
-    IntArrayRef sizes, optional<at::ScalarType> dtype, optional<at::Layout>,
-    optional<at::Device> device, optional<bool> pinned, optional<at::MemoryFormat> format) {
+inline Tensor empty(IntArrayRef sizes, optional<at::ScalarType> dtype, optional<at::Layout>,
+                    optional<at::Device> device, optional<bool> pinned,
+                    optional<at::MemoryFormat> format) {
   TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
   c10::DeviceGuard guard(device.value_or(kSim));
-  return at::detail::empty_generic(
-      sizes, &device_memory, kSimKeys, c10::dtype_or_default(dtype), format);
+  return at::detail::empty_generic(sizes, &device_memory, kSimKeys, c10::dtype_or_default(dtype),
+                                   format);
 }
 
-inline Tensor empty_strided(
-    IntArrayRef sizes, IntArrayRef strides, optional<at::ScalarType> dtype, optional<at::Layout>,
-    optional<at::Device> device, optional<bool>) {
+inline Tensor empty_strided(IntArrayRef sizes, IntArrayRef strides, optional<at::ScalarType> dtype,
+                            optional<at::Layout>, optional<at::Device> device, optional<bool>) {
   c10::DeviceGuard guard(device.value_or(kSim));
-  return at::detail::empty_strided_generic(
-      sizes, strides, &device_memory, kSimKeys, c10::dtype_or_default(dtype));
+  return at::detail::empty_strided_generic(sizes, strides, &device_memory, kSimKeys,
+                                           c10::dtype_or_default(dtype));
 }
 
 // Ordered as CUDA orders it. Between devices it runs on the source's stream, with a wait each way.
@@ -113,7 +113,8 @@ inline Tensor copy(const Tensor& from, const Tensor& to, bool non_blocking) {
 }
 
 // Checks that all tensors are on one device, but for CPU scalars and indices.
-inline c10::Device common_device(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> values) {
+inline c10::Device common_device(const c10::FunctionSchema& schema,
+                                 c10::ArrayRef<c10::IValue> values) {
   optional<c10::Device> found;
   for (size_t index = 0; index < values.size(); ++index) {
     const c10::Argument& argument = schema.arguments()[index];
@@ -123,19 +124,18 @@ inline c10::Device common_device(const c10::FunctionSchema& schema, c10::ArrayRe
       if (tensor.is_cpu() && !writes && (!tensor.dim() || is_index)) {
         return;
       }
-      TORCH_CHECK(
-          !found || *found == tensor.device(),
-          "Expected all tensors to be on the same device, but found at least two devices, ",
-          *found, " and ", tensor.device(), "! (in ", schema.name(), ")");
+      TORCH_CHECK(!found || *found == tensor.device(),
+                  "Expected all tensors to be on the same device, but found at least two devices, ",
+                  *found, " and ", tensor.device(), "! (in ", schema.name(), ")");
       found = tensor.device();
     });
     if (values[index].isDevice() && !found) {
       found = resolve(values[index].toDevice());
     }
   }
-  TORCH_CHECK(
-      !found || found->type() == kSim, "Expected all tensors to be on the same device, but found ",
-      "at least two devices, sim and cpu! (in ", schema.name(), ")");
+  TORCH_CHECK(!found || found->type() == kSim,
+              "Expected all tensors to be on the same device, but found ",
+              "at least two devices, sim and cpu! (in ", schema.name(), ")");
   return resolve(found.value_or(kSim));
 }
 
@@ -143,8 +143,8 @@ inline c10::Device common_device(const c10::FunctionSchema& schema, c10::ArrayRe
 inline void follow(const Tensor& tensor, const Tensor& host, Launch& launch) {
   bool moved = host.storage().data() != tensor.storage().data();
   if (moved || host.sizes() != tensor.sizes() || host.strides() != tensor.strides()) {
-    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(
-        host.sizes(), host.strides(), host.storage_offset());
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(host.sizes(), host.strides(),
+                                                        host.storage_offset());
     fit_storage(tensor);
     launch.touch(tensor, true);
     if (moved) {
@@ -165,9 +165,8 @@ inline Tensor to_device(const Tensor& host, Launch& launch) {
 }
 
 // Runs `kernel` on host tensors, in place of `op` on the device.
-inline void run_on_host(
-    const c10::OperatorHandle& op, torch::jit::Stack* stack,
-    const std::function<void()>& kernel) {
+inline void run_on_host(const c10::OperatorHandle& op, torch::jit::Stack* stack,
+                        const std::function<void()>& kernel) {
   const c10::FunctionSchema& schema = op.schema();
   const size_t count = schema.arguments().size(), first = stack->size() - count;
   const c10::Device device = common_device(schema, torch::jit::last(*stack, count));
@@ -234,7 +233,8 @@ inline void run_on_host(
 }
 
 inline void fallback(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  run_on_host(op, stack, [&] { op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack); });
+  run_on_host(op, stack,
+              [&] { op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), stack); });
 }
 
 // Torch leaves convolutions wholly to a backend that it does not know.
@@ -251,7 +251,9 @@ inline void convolve(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
 // As with CUDA, `.data` of a CPU parameter can be set to a tensor on the device, and back.
 inline bool can_swap_data(const Tensor& self, const Tensor& from) {
-  auto is_plain = [](const Tensor& t) { return t.layout() == at::kStrided && (t.is_cpu() || is_sim(t)); };
+  auto is_plain = [](const Tensor& t) {
+    return t.layout() == at::kStrided && (t.is_cpu() || is_sim(t));
+  };
   return is_plain(self) && is_plain(from);
 }
 
@@ -259,9 +261,7 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, m) {
   m.fallback(torch::CppFunction::makeFromBoxedFunction<&fallback>());
 }
 
-TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, m) {
-  m.fallback(torch::CppFunction::makeFallthrough());
-}
+TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, m) { m.fallback(torch::CppFunction::makeFallthrough()); }
 
 TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) {
   m.impl("_has_compatible_shallow_copy_type", can_swap_data);

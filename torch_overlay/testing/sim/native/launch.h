@@ -14,7 +14,8 @@ inline bool is_sim(const at::Tensor& tensor) {
 }
 
 inline Allocation* allocation_of(const at::Tensor& tensor) {
-  bool has_bytes = tensor.defined() && tensor.has_storage() && !tensor.key_set().has(c10::DispatchKey::Python);
+  bool has_bytes =
+      tensor.defined() && tensor.has_storage() && !tensor.key_set().has(c10::DispatchKey::Python);
   return has_bytes ? allocation_of(tensor.storage().data_ptr()) : nullptr;
 }
 
@@ -50,9 +51,8 @@ inline at::Tensor on_host(const at::Tensor& tensor) {
   c10::DataPtr data(
       tensor.storage().data_ptr().get(), new Bytes(allocation ? allocation->bytes : nullptr),
       [](void* context) { delete static_cast<Bytes*>(context); }, c10::kCPU);
-  c10::Storage storage(
-      c10::Storage::use_byte_size_t(), tensor.storage().nbytes(), std::move(data),
-      c10::GetCPUAllocator(), /*resizable=*/true);
+  c10::Storage storage(c10::Storage::use_byte_size_t(), tensor.storage().nbytes(), std::move(data),
+                       c10::GetCPUAllocator(), /*resizable=*/true);
   return shaped_like(tensor, std::move(storage), c10::DispatchKey::CPU);
 }
 
@@ -99,10 +99,10 @@ class Launch {
 
   void touch(const at::Tensor& tensor, bool writes) {
     auto [begin, end] = extent(tensor);
-    TORCH_CHECK(
-        end <= tensor.storage().nbytes(), "illegal memory access on the simulated device: ",
-        operation_, " uses a tensor whose storage has been freed. It needs ", end,
-        " bytes, and has a storage of size ", tensor.storage().nbytes());
+    TORCH_CHECK(end <= tensor.storage().nbytes(),
+                "illegal memory access on the simulated device: ", operation_,
+                " uses a tensor whose storage has been freed. It needs ", end,
+                " bytes, and has a storage of size ", tensor.storage().nbytes());
     touch(allocation_of(tensor), begin, end, writes);
   }
 

@@ -29,8 +29,8 @@ struct Allocation {
 
   Allocation(size_t n, c10::Device where) : size(n), device(where) {
     void* start = nullptr;
-    TORCH_CHECK_WITH(
-        OutOfMemoryError, !posix_memalign(&start, 64, n), "the simulated device is out of memory");
+    TORCH_CHECK_WITH(OutOfMemoryError, !posix_memalign(&start, 64, n),
+                     "the simulated device is out of memory");
     bytes.reset(start, free);
     std::memset(start, 0xff, n);  // NaN, so that reading what was never written shows
   }
@@ -48,9 +48,8 @@ struct Allocation {
     decltype(transfers) due;
     {
       Locked locked;
-      auto first = std::stable_partition(transfers.begin(), transfers.end(), [&](const auto& each) {
-        return !writes && !each.second;
-      });
+      auto first = std::stable_partition(transfers.begin(), transfers.end(),
+                                         [&](const auto& each) { return !writes && !each.second; });
       due.assign(first, transfers.end());
       transfers.erase(first, transfers.end());
     }

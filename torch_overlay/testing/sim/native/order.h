@@ -80,7 +80,7 @@ struct Timeline {
 
   std::string describe(const Access& access) const {
     return std::string(access.writes ? "a write by " : "a read by ") + access.operation + " on " +
-        lanes[access.lane].name;
+           lanes[access.lane].name;
   }
 
   std::string report(const std::string& what) {
@@ -115,15 +115,15 @@ class History {
       race = all.report(
           other->before_free
               ? all.describe(access) + " may reuse memory that was freed during " +
-                  all.describe(*other) + ". Call record_stream, or wait before the reuse."
+                    all.describe(*other) + ". Call record_stream, or wait before the reuse."
               : all.describe(access) + " is not ordered after " + all.describe(*other) +
-                  ". Make the one stream wait for the other.");
+                    ". Make the one stream wait for the other.");
     }
     // Whatever would race with an access that this one covers, races with this one.
     drop([&](const Access& old) {
       bool covered = access.begin <= old.begin && old.end <= access.end;
       return old.precedes(all.host) ||
-          (covered && (access.writes || (!old.writes && old.precedes(clock))));
+             (covered && (access.writes || (!old.writes && old.precedes(clock))));
     });
     accesses_.push_back(std::move(access));
     return race;
@@ -135,10 +135,9 @@ class History {
     if (!other) {
       return "";
     }
-    return all.report(
-        std::string(writes ? "a write by " : "a read by ") + operation +
-        " on the host is not ordered after " + all.describe(*other) +
-        ". Synchronize before using pinned memory that a non-blocking copy uses.");
+    return all.report(std::string(writes ? "a write by " : "a read by ") + operation +
+                      " on the host is not ordered after " + all.describe(*other) +
+                      ". Synchronize before using pinned memory that a non-blocking copy uses.");
   }
 
   // A caching allocator hands freed memory out again on the lane that it came from, at once.
@@ -153,14 +152,13 @@ class History {
         continue;
       }
       if (is_current) {
-        all.report(
-            "memory of " + all.lanes[owner].name + " was freed during " + all.describe(access) +
-            ". Call record_stream, or wait before freeing it.");
+        all.report("memory of " + all.lanes[owner].name + " was freed during " +
+                   all.describe(access) + ". Call record_stream, or wait before freeing it.");
         return;
       }
       auto& pending = all.lanes[owner].on_freed;
-      auto same = std::find_if(
-          pending.begin(), pending.end(), [&](const Access& a) { return a.lane == access.lane; });
+      auto same = std::find_if(pending.begin(), pending.end(),
+                               [&](const Access& a) { return a.lane == access.lane; });
       if (same == pending.end()) {
         pending.push_back(access);
       } else if (same->tick < access.tick) {

@@ -18,8 +18,8 @@ inline bool uses_bytes(const c10::OperatorHandle& op) {
   }
   const auto& returns = op.schema().returns();
   bool is_view = !returns.empty() && returns[0].alias_info() && !returns[0].alias_info()->isWrite();
-  return op.hasKernelForDispatchKey(c10::DispatchKey::CPU) && !is_view &&
-      name != "aten::set_" && name != "aten::is_set_to" && name != "aten::resize_";
+  return op.hasKernelForDispatchKey(c10::DispatchKey::CPU) && !is_view && name != "aten::set_" &&
+         name != "aten::is_set_to" && name != "aten::resize_";
 }
 
 inline void host_touches(const at::Tensor& tensor, const std::string& operation, bool writes) {
@@ -32,7 +32,8 @@ inline void host_touches(const at::Tensor& tensor, const std::string& operation,
 
 inline std::unique_ptr<at::ObserverContext> on_operation(const at::RecordFunction& call) {
   bool has_pinned = false, has_sim = false;
-  for (const c10::IValue& input : Launch::depth ? c10::ArrayRef<const c10::IValue>() : call.inputs()) {
+  for (const c10::IValue& input :
+       Launch::depth ? c10::ArrayRef<const c10::IValue>() : call.inputs()) {
     each_tensor(input, [&](const at::Tensor& tensor) {
       has_sim |= is_sim(tensor);
       has_pinned |= tensor.is_cpu() && allocation_of(tensor);
@@ -55,8 +56,10 @@ inline std::unique_ptr<at::ObserverContext> on_operation(const at::RecordFunctio
 
 // From the first non-blocking copy of pinned memory on, since it slows every operation.
 inline void watch_the_host() {
-  [[maybe_unused]] static const auto handle = at::addGlobalCallback(
-      at::RecordFunctionCallback(&on_operation).needsInputs(true).scopes({at::RecordScope::FUNCTION}));
+  [[maybe_unused]] static const auto handle =
+      at::addGlobalCallback(at::RecordFunctionCallback(&on_operation)
+                                .needsInputs(true)
+                                .scopes({at::RecordScope::FUNCTION}));
 }
 
 }  // namespace sim

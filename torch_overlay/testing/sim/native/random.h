@@ -66,9 +66,9 @@ inline const at::Generator& default_generator(c10::DeviceIndex index) {
 class Drawing {
  public:
   explicit Drawing(const at::Generator& source) {
-    TORCH_CHECK(
-        source.device().type() == kSim, "Expected a 'sim' device type for generator but found '",
-        source.device().type(), "'");
+    TORCH_CHECK(source.device().type() == kSim,
+                "Expected a 'sim' device type for generator but found '", source.device().type(),
+                "'");
     cpu_.set_current_seed(source.get<Random>()->next_seed());
   }
   Drawing(const Drawing&) = delete;

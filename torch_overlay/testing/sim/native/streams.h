@@ -19,9 +19,8 @@ inline thread_local std::array<c10::StreamId, kMostDevices> current_streams{};
 
 inline c10::Device resolve(c10::Device device) {
   c10::DeviceIndex index = device.has_index() ? device.index() : current_device;
-  TORCH_CHECK(
-      index < device_count, "invalid device ordinal sim:", int(index), ": there are ",
-      device_count, " simulated devices, one for each rank");
+  TORCH_CHECK(index < device_count, "invalid device ordinal sim:", int(index), ": there are ",
+              device_count, " simulated devices, one for each rank");
   return {kSim, index};
 }
 
