@@ -8,14 +8,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from devtools import script
+from devtools import script, workers
 from devtools.bench import common
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import catalog as catalogs
-from torch_overlay.planning import plan
 from torch_overlay.planning.trees import ChangedTree, Changes
 from torch_overlay.targets import interpreter
-from torch_overlay.targets.install.installed import reading
 from torch_overlay.verify import running
 from torch_overlay.verify.results import Run
 from torch_overlay.verify.running import EVERYTHING, Job, Runner, Settings
@@ -111,9 +109,7 @@ def _on_sim(runner: Runner, tree: ChangedTree, found: Sequence[Site]) -> dict[Si
 
 def measure(python: str) -> dict[str, Any]:
     torch, catalog = interpreter.find(python), catalogs.load()
-    with reading(torch) as installed:
-        bare = installed.bare(catalog)
-    tree = ChangedTree(torch.tree, plan.view(torch.tree, bare, plan.make(bare, catalog)))
+    tree = ChangedTree(torch.tree, workers.changes_for(torch, catalog, catalog.fixes))
     found = [site for path in _FILES for site in sites(path, tree.read(path) or b"")]
     with running.runner(torch, catalog, Settings("sim")) as runner:
         on_sim = _on_sim(runner, tree, found)

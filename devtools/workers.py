@@ -13,6 +13,7 @@ from torch_overlay.errors import OverlayError
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix
 from torch_overlay.planning import plan
+from torch_overlay.planning.trees import Changes
 from torch_overlay.targets.install.installed import reading
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.targets.view import views
@@ -36,16 +37,22 @@ class Worker:
         raise OverlayError("a worker ended", *self._log.read_text().splitlines()[-10:])
 
 
-@contextmanager
-def worker(
-    module: str, torch: Interpreter, catalog: Catalog, fixes: Sequence[Fix], *arguments: str
-) -> Iterator[Worker]:
+def changes_for(torch: Interpreter, catalog: Catalog, fixes: Sequence[Fix]) -> Changes:
+    """What a view needs for that torch to have these fixes, and no others."""
     with reading(torch) as installed:
         bare = installed.bare(catalog)
     planned = plan.make(bare, catalog, fixes)
     planned.refuse_conflicts(torch.version)
+    return plan.view(torch.tree, bare, planned)
+
+
+@contextmanager
+def worker(
+    module: str, torch: Interpreter, catalog: Catalog, fixes: Sequence[Fix], *arguments: str
+) -> Iterator[Worker]:
+    changes = changes_for(torch, catalog, fixes)
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
-        view = views.create(torch.root, plan.view(torch.tree, bare, planned), Path(folder))
+        view = views.create(torch.root, changes, Path(folder))
         variables = {"GLOO_SOCKET_IFNAME": "lo", **os.environ, "PYTHONPATH": str(ROOT)}
         with subprocess.Popen(
             [torch.python, "-m", module, *arguments],

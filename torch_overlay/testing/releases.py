@@ -8,7 +8,6 @@ import contextlib
 import importlib
 import inspect
 import re
-import traceback
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -120,7 +119,6 @@ def preload() -> None:
     for module in _LAZY_IMPORTS:
         with contextlib.suppress(ImportError):  # only the tests that use it should fail
             importlib.import_module(module)
-    traceback.format_stack()  # torch.manual_seed does, which reads the source of every frame.
 
 
 def make_mesh(device_type: str, shape: Sequence[int], names: Sequence[str] | None = None) -> Any:

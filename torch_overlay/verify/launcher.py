@@ -123,8 +123,10 @@ def main() -> int | str:
     fork_safety.Shield()
     with forking.imports_for_good():
         from torch_overlay.testing import releases
+        from torch_overlay.testing.standins import standin
 
         releases.preload()
+        standin.needed("cpu")  # It asks gloo once, for all passes.
     if problem := stray_code(settings):
         return problem
     deadline = 0.0
@@ -141,7 +143,8 @@ def main() -> int | str:
         signal.signal(signal.SIGINT, previous)
         if code not in (0, 1, 5):  # passed, failed, or had nothing to run
             return code
-    return 0
+    forking.remove_openmp_file(os.getpid())
+    os._exit(0)  # An orderly exit, with torch loaded, takes a third of a second.
 
 
 if __name__ == "__main__":

@@ -76,7 +76,8 @@ class Runner:
     ) -> None:
         self._target, self._settings, self._folder = target, settings, folder
         self._loan = lending.lend(catalog, folder)
-        self._width = settings.jobs or default_width(os.cpu_count() or 1, self._count_gpus())
+        gpus = 0 if settings.jobs else self._count_gpus()
+        self._width = settings.jobs or default_width(os.cpu_count() or 1, gpus)
         # One for all the views, so that the order of a set cannot pass for a patch's effect.
         self._hash_seed = str(random.randrange(1, 2**32))
 

@@ -39,7 +39,7 @@ def _turn_tf32_off() -> None:
 
     os.environ.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", None)  # NVIDIA's images set it.
     torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cudnn.allow_tf32 = False
+    torch._C._set_cudnn_allow_tf32(False)  # Importing PyTorch's test helpers locks the public flag.
 
 
 def start_communicator(device: torch.device) -> None:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import fcntl
 import functools
 import gc
 import os
-import re
 import select
 import signal
 import sys
@@ -19,14 +17,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import IO, Any, TypeVar
 
 LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 _Answer = TypeVar("_Answer")
-_HEAP = re.compile(rb"(?m)^(\w+)-(\w+) rw-p \w+ 00:00 0 *(?:\[heap\])?$")
-_HUGE_PAGE = 2 << 20
-_MADV_COLLAPSE = 25
 
 
 def flush_output() -> None:
@@ -47,22 +41,6 @@ def imports_for_good() -> Iterator[None]:
         gc.freeze()
         if was_on:
             gc.enable()
-
-
-def use_huge_pages() -> None:
-    """Gather this process's heap into huge pages, which a fork copies and frees much faster.
-
-    It takes about half a second, and does nothing before Linux 6.1.
-    """
-    if sys.platform != "linux":
-        return
-    madvise = ctypes.CDLL(None).madvise
-    madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-    with contextlib.suppress(OSError):
-        for start, end in _HEAP.findall(Path("/proc/self/maps").read_bytes()):
-            first = -(-int(start, 16) // _HUGE_PAGE) * _HUGE_PAGE
-            for page in range(first, int(end, 16) - _HUGE_PAGE + 1, _HUGE_PAGE):
-                madvise(page, _HUGE_PAGE, _MADV_COLLAPSE)
 
 
 def fork(child: Callable[[], None]) -> int:

@@ -14,7 +14,8 @@ import pytest
 from ..devices import seating
 from ..devices.environment import Environment, describe
 from ..devices.seating import Member
-from ..ranks.forking import imports_for_good, use_huge_pages
+from ..ranks import warming
+from ..ranks.forking import imports_for_good
 from ..ranks.local import LocalStarter
 from ..sim.simulator import failing_on_races
 from . import internals, plugin_options
@@ -110,8 +111,10 @@ class Harness:
                 from ..releases import preload
 
                 preload()
+                if self.environment.machine.build == "cpu":  # Torch may look for GPUs in there.
+                    warming.fill_caches()
             if self._many:
-                use_huge_pages()
+                warming.use_huge_pages()
         return self._starter
 
     @pytest.hookimpl(wrapper=True)
