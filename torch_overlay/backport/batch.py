@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from torch_overlay.backport import scratches
@@ -17,11 +18,18 @@ from torch_overlay.targets.checkout.repository import Branch, Repository
 
 
 def requests(
-    repository: Repository, names: Sequence[str], chosen: Sequence[Fix], folders: Sequence[Path]
+    repository: Repository,
+    names: Sequence[str],
+    chosen: Sequence[Fix],
+    folders: Sequence[Path],
+    topic: str | None = None,
+    *,
+    tests: bool = True,
 ) -> list[Request]:
     """Every name is checked before any branch is touched."""
     branches: dict[str, Branch] = {}
-    for branch in map(repository.branch, names):
+    named = list(map(repository.branch, names))
+    for branch in _with_topic(repository, named, topic) if topic else named:
         require_torch(CommitTree(repository.git, branch.commit), branch.name)
         first = branches.setdefault(branch.topic, branch)
         if first.commit != branch.commit:
@@ -30,7 +38,20 @@ def requests(
                 "Nothing was changed. Name one of them.",
             )
     fixes, patches = [fix.name for fix in chosen], list(map(str, folders))
-    return [Request(branch, fixes, patches) for branch in branches.values()]
+    return [Request(branch, fixes, patches, tests) for branch in branches.values()]
+
+
+def _with_topic(repository: Repository, branches: Sequence[Branch], topic: str) -> Iterator[Branch]:
+    """Several branches get NAME/BRANCH each."""
+    if (
+        topic.startswith("-")
+        or repository.git.answer("check-ref-format", f"refs/heads/{topic}") is None
+    ):
+        raise OverlayError(f"{topic!r} cannot name a branch", "Choose another --topic.")
+    if topic in (branch.short for branch in branches):
+        raise OverlayError(f"{topic} is the release branch itself", "Choose another --topic.")
+    is_one = len({branch.short for branch in branches}) == 1
+    return (replace(b, own_topic=topic if is_one else f"{topic}/{b.short}") for b in branches)
 
 
 def start(
@@ -41,49 +62,58 @@ def start(
     dry_run: bool,
     hooks: bool,
 ) -> list[BranchOutcome]:
-    with _alone(repository):
+    with alone(repository):
         return [Backport(repository, catalog, request, dry_run, hooks).start() for request in asked]
 
 
 def resume(
-    repository: Repository, names: Sequence[str], folders: Sequence[Path], *, hooks: bool
+    repository: Repository,
+    names: Sequence[str],
+    folders: Sequence[Path],
+    *,
+    hooks: bool,
+    skip: bool = False,
 ) -> list[BranchOutcome]:
-    with _alone(repository):
+    with alone(repository):
         waiting = [
             (scratch, request, catalogs.load(folders or list(map(Path, request.patches))))
-            for scratch, request in _stopped(repository, names)
+            for scratch, request in stopped(repository, names)
         ]
+        step = Backport.skip if skip else Backport.resume
         return [
-            Backport(repository, catalog, request, hooks=hooks).resume(scratch)
+            step(Backport(repository, catalog, request, hooks=hooks), scratch)
             for scratch, request, catalog in waiting
         ]
 
 
 def abort(repository: Repository, names: Sequence[str]) -> list[BranchOutcome]:
-    with _alone(repository):
+    with alone(repository):
         return [
             Backport(repository, Catalog(()), request).abort(scratch)
-            for scratch, request in _stopped(repository, names)
+            for scratch, request in stopped(repository, names)
         ]
 
 
 @contextmanager
-def _alone(repository: Repository) -> Iterator[None]:
+def alone(repository: Repository) -> Iterator[None]:
     with locked(repository.common):
         scratches.sweep(repository)
         yield
 
 
-def _stopped(repository: Repository, names: Sequence[str]) -> list[tuple[Scratch, Request]]:
+def stopped(
+    repository: Repository, names: Sequence[str], command: str = "backport"
+) -> list[tuple[Scratch, Request]]:
     found = [
         (scratch, request)
         for scratch, request in scratches.stopped(repository)
-        if not names or {request.branch.name, request.branch.short} & set(names)
+        if request.command == command
+        and (not names or {request.branch.name, request.branch.short} & set(names))
     ]
     if not found:
         raise OverlayError(
-            f"no backport{' onto ' * bool(names)}{' or '.join(names)} "
+            f"no {command}{' onto ' * bool(names)}{' or '.join(names)} "
             f"has stopped at a conflict in {repository.root}",
-            "There is nothing to continue or abort. `backport --onto BRANCH` starts one.",
+            f"There is nothing to continue or abort. `{command} --onto BRANCH` starts one.",
         )
     return found

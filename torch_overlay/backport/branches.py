@@ -3,27 +3,26 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial
 from pathlib import Path
 
 from torch_overlay.backport import merging, scratches
 from torch_overlay.backport.scratches import Request, Scratch
+from torch_overlay.backport.topics import Topic
 from torch_overlay.errors import ConflictError, OverlayError
-from torch_overlay.patchset import commit_messages
+from torch_overlay.patchset import commit_messages, fork_checks
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.patchset.mailbox import IDENTITY
 from torch_overlay.planning.plan import Plan, State, Status, Step, refuse_invalid_python
 from torch_overlay.planning.stacking import Key
 from torch_overlay.planning.trees import FolderTree, version_of
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import history, writing
-from torch_overlay.targets.checkout.git_trees import CommitTree
+from torch_overlay.targets.checkout.git_trees import CommitTree, read_any
 from torch_overlay.targets.checkout.repository import Branch, Repository
 
 _MERGED = "merged three-way"
 _THERE = "the branch already has the same change"
-# A dry run's commits are thrown away, so they need no hook, key or identity.
-_DRY_RUN = writing.NO_HOOKS | IDENTITY | {"commit.gpgSign": "false"}
 
 
 class BranchResult(str, Enum):
@@ -44,6 +43,7 @@ class BranchOutcome:
     result: BranchResult = BranchResult.UNCHANGED
     statuses: dict[str, Status] = field(default_factory=dict)
     changed: list[str] = field(default_factory=list)  # the fixes that got a commit
+    skipped: list[str] = field(default_factory=list)
     commit: str | None = None  # with the fixes on
     topic: str | None = None  # where there is such a branch
     work_tree: Path | None = None  # where one is kept
@@ -67,12 +67,12 @@ class Backport:
     def start(self) -> BranchOutcome:
         outcome = self._outcome()
         try:
-            for scratch, waiting in [] if self.dry_run else scratches.stopped(self.repository):
-                if waiting.branch.topic == self._branch.topic and scratch.folder.exists():
-                    self._describe_stop(scratch, outcome)
-                    return outcome
-                if waiting.branch.topic == self._branch.topic:
-                    scratch.remove()  # the user deleted the folder
+            if not self.dry_run and (
+                stop := scratches.waiting_for(self.repository, self._topic.name)
+            ):
+                scratches.require_kind(stop[1], "backport")
+                self._describe_stop(stop[0], outcome)
+                return outcome
             self._start(outcome)
         except OverlayError as error:
             self._fail(outcome, error)
@@ -84,7 +84,7 @@ class Backport:
             git = self._describe_stop(scratch, outcome)
             if not outcome.conflicts:
                 self.repository.require_identity()
-                merging.conclude(git)
+                merging.conclude(git, self._branch.commit, "backport")
                 outcome.result, outcome.changed = BranchResult.UNCHANGED, self._unpublished(git)
                 self._carry_on(scratch, self._plan(git.text("rev-parse", "HEAD")), outcome)
                 if outcome.result is not BranchResult.CONFLICT:
@@ -93,6 +93,24 @@ class Backport:
         except OverlayError as error:
             self._fail(outcome, error)
         return outcome
+
+    def skip(self, scratch: Scratch) -> BranchOutcome:
+        """Go on without the fix that is in conflict, and without those that require it."""
+        outcome = self._outcome()
+        try:
+            git = self._describe_stop(scratch, outcome)
+            name = merging.give_up(git)
+            while name in self._unpublished(git) and name in history.fixes_in(git, "-1", "HEAD"):
+                git.run("reset", "-q", "--hard", "HEAD^")  # an earlier patch of its series
+        except OverlayError as error:
+            self._fail(outcome, error)
+            return outcome
+        chosen = [fix.name for fix in self.catalog.with_prerequisites(self._chosen)]
+        gone = [fix.name for fix in self.catalog.with_dependants([name]) if fix.name in chosen]
+        rest = [each for each in chosen if each not in gone]
+        request = replace(self.request, fixes=rest, skipped=[*self.request.skipped, *gone])
+        scratch.keep(request)
+        return replace(self, request=request).resume(scratch)
 
     def abort(self, scratch: Scratch) -> BranchOutcome:
         scratch.remove()
@@ -103,51 +121,41 @@ class Backport:
         return self.request.branch
 
     @property
+    def _topic(self) -> Topic:
+        return Topic(self.repository, self._branch, self.dry_run, self.hooks)
+
+    @property
     def _chosen(self) -> Sequence[Fix]:
         return [self.catalog.get(name) for name in self.request.fixes]
 
     def _outcome(self) -> BranchOutcome:
         version = version_of(CommitTree(self.repository.git, self._branch.commit))
-        topic = self._branch.topic if self._topic_tip() else None
-        return BranchOutcome(self._branch, self.catalog, version, topic=topic)
-
-    def _topic_tip(self) -> str | None:
-        return self.repository.commit_of(f"refs/heads/{self._branch.topic}")
+        topic = self._branch.topic if self._topic.tip() else None
+        return BranchOutcome(
+            self._branch, self.catalog, version, topic=topic, skipped=self.request.skipped
+        )
 
     def _plan(self, commit: str, vouched: Mapping[Key, str] | None = None) -> Plan:
         tree = CommitTree(self.repository.git, commit)
         return history.plan_for(tree, self.catalog, self._chosen, vouched)
 
-    def _settings(self) -> Mapping[str, str]:
-        if self.dry_run or not self.hooks:
-            return _DRY_RUN if self.dry_run else writing.NO_HOOKS
-        # A relative core.hooksPath would name a folder that our work tree leaves out.
-        hooks = self.repository.git.text("rev-parse", "--git-path", "hooks")
-        return {"core.hooksPath": str(self.repository.root / hooks)}
-
     def _start(self, outcome: BranchOutcome) -> None:
-        branch, tip = self._branch, self._topic_tip()
-        outcome.commit = branch.commit
-        if tip and self.repository.contains(tip, branch.commit):
-            outcome.commit = tip
+        branch = self._branch
+        outcome.commit = self._topic.start()
         planned = self._plan(outcome.commit)
-        diverged = (
-            tip and tip != outcome.commit and not self.repository.contains(branch.commit, tip)
-        )
-        if tip and diverged and _has_work(planned):
-            outcome.commit, planned = tip, self._plan(tip)
-            outcome.note = (
-                f"{branch.topic} lacks the newest commits of {branch.name}: "
-                "rebase it, or delete it and run this again"
-            )
+        if _has_work(planned) and (tip := self._topic.diverged_tip()):
+            outcome.commit, planned, outcome.note = tip, self._plan(tip), self._topic.is_behind
         outcome.statuses = {status.fix.name: status for status in planned.statuses}
         if not _has_work(planned):
             return
         if not self.dry_run:
             self.repository.require_identity()
-        self._require_movable_topic()
+        self._topic.require_movable()
         fixes = self.catalog.with_prerequisites(self._chosen)
         paths = {path for fix in fixes for path in fix.paths}
+        if self.request.tests:
+            read = partial(read_any, CommitTree(self.repository.git, outcome.commit))
+            paths.update(*(fork_checks.carried(f, len(f.series) - 1, read) for f in fixes))
         scratch = scratches.create(self.repository, branch.topic, outcome.commit, sorted(paths))
         try:
             self._carry_on(scratch, planned, outcome)
@@ -157,7 +165,7 @@ class Backport:
 
     def _carry_on(self, scratch: Scratch, planned: Plan, outcome: BranchOutcome) -> None:
         """Commit what the plan holds, and plan again after each merge."""
-        git = scratch.git(self._settings())
+        git = scratch.git(self._topic.settings())
         vouched: dict[Key, str] = {}  # patches that merged to nothing, and so have no commit
         failed: set[str] = set()
         outcome.statuses = {status.fix.name: status for status in planned.statuses}
@@ -201,7 +209,11 @@ class Backport:
         if not status.variants:
             raise ConflictError(f"{fix.name} has no patch file", "Name the other fixes with --fix.")
         variant = status.variants[index]
-        if conflicts := merging.merge(git, self.catalog, fix, index, variant, self._branch.short):
+        test = self._test_for(git, fix, index)
+        if conflicts := merging.merge(
+            git, self.catalog, fix, index, variant, self._branch.short, test
+        ):
+            writing.stage(git, test)
             outcome.statuses[fix.name] = status
             outcome.conflicts = sorted({*outcome.conflicts, *conflicts})
             return False
@@ -223,14 +235,16 @@ class Backport:
         outcome: BranchOutcome,
         remark: str = "",
     ) -> None:
-        message = commit_messages.compose(fix, index, variant, self._branch.short, remark)
+        test = self._test_for(git, fix, index)
+        message = commit_messages.compose(fix, index, variant, self._branch.short, remark, test)
         before, after = (
             {path: tree.read(path) for path in variant.paths}
             for tree in (CommitTree(git, git.text("rev-parse", "HEAD")), FolderTree(git.folder))
         )
         try:
             refuse_invalid_python([Step(fix, index, variant, before, after)], self._branch.name)
-            writing.commit(git, fix.name, message)
+            writing.stage(git, test)
+            writing.commit(writing.as_author_of(fix, git), fix.name, message)
         except OverlayError:
             git.attempt("reset", "-q", "--hard")  # a kept work tree must be fit to continue
             raise
@@ -240,49 +254,25 @@ class Backport:
         outcome.statuses[fix.name] = replace(status, state=state, detail=detail)
         outcome.changed += [] if fix.name in outcome.changed else [fix.name]
 
-    def _require_movable_topic(self) -> None:
-        topic = self._branch.topic
-        listing = ("for-each-ref", "--format=%(refname:lstrip=2) %(worktreepath)")
-        for row in self.repository.git.text(*listing, "refs/heads/backport").splitlines():
-            name, _, folder = row.partition(" ")
-            if name == topic and folder:
-                raise OverlayError(
-                    f"{topic} is checked out in {folder}, so it cannot be moved",
-                    "Switch to another branch there, or use `apply --checkout --commit`.",
-                )
-            if topic.startswith(f"{name}/") or name.startswith(f"{topic}/"):
-                raise OverlayError(
-                    f"the branch {name} stands in the way of {topic}",
-                    "Rename it with `git branch -m`.",
-                )
-
     def _publish(self, commit: str, outcome: BranchOutcome) -> None:
-        topic, tip = self._branch.topic, self._topic_tip()
         if not self.dry_run:
-            if tip and not self.repository.contains(commit, tip):
-                raise OverlayError(
-                    f"{topic} has got other commits since this backport began",
-                    "Rename it with `git branch -m`, then run this again.",
-                )
-            self._require_movable_topic()
-            self.repository.git.run("branch", "--force", "--no-track", topic, commit)
-            outcome.topic = topic
+            self._topic.publish(commit)
+            outcome.topic = self._topic.name
         outcome.result = BranchResult.COMMITTED
+
+    def _test_for(self, git: Git, fix: Fix, index: int) -> dict[str, bytes]:
+        read = partial(read_any, CommitTree(git, "HEAD"))
+        return fork_checks.carried(fix, index, read) if self.request.tests else {}
 
     def _unpublished(self, git: Git) -> list[str]:
         """The fixes that have a commit in the work tree, but not yet on a branch."""
-        known = filter(None, (self._branch.commit, self._topic_tip()))
+        known = filter(None, (self._branch.commit, self._topic.tip()))
         return history.fixes_in(git, "HEAD", "--not", *known)
 
     def _describe_stop(self, scratch: Scratch, outcome: BranchOutcome) -> Git:
         outcome.work_tree = scratch.folder
-        if not scratch.is_linked:
-            raise OverlayError(
-                f"the work tree {scratch.folder} is gone, or no longer tied to this repository",
-                "If you moved the repository, run `git worktree repair`. "
-                "Otherwise run `backport --abort` and start again.",
-            )
-        git = scratch.git(self._settings())
+        scratch.require_linked("backport")
+        git = scratch.git(self._topic.settings())
         outcome.result, outcome.commit = BranchResult.CONFLICT, None
         outcome.conflicts = merging.unresolved(git, self._branch.commit)
         outcome.changed = self._unpublished(git)

@@ -40,6 +40,26 @@ def default_folder(repository: Repository) -> Path:
     return cache_dir() / "pull-requests" / f"{repository.root.name}-{mark}"
 
 
+def install_for(
+    repository: Repository,
+    outcome: BranchOutcome,
+    installs: Sequence[Interpreter],
+    settings: Settings,
+) -> tuple[Interpreter | None, str]:
+    """The torch to test a branch on, or else why there is none."""
+    tree = CommitTree(repository.git, outcome.branch.commit)
+    for reach in range(1 + settings.allow_mismatch):
+        for torch in installs:
+            if layering.is_within(reach, tree, torch.version):
+                console.note(f"verifying {outcome.branch.name} on torch {torch.version}")
+                return torch, ""
+    return None, (
+        f"mismatched release: the branch is torch {outcome.version}, the install "
+        f"{' and '.join(torch.version for torch in installs)}. "
+        f"Add a --python that has torch {versions.minor(outcome.version) or 'of its release'}."
+    )
+
+
 def review(
     repository: Repository,
     outcome: BranchOutcome,
@@ -50,23 +70,17 @@ def review(
     assert outcome.commit
     branch, catalog = outcome.branch, outcome.catalog
     tree = CommitTree(repository.git, outcome.commit)
-    matching = [torch for torch in installs if layering.same_release(tree, torch.version)]
-    found, why = None, ""
-    if matching:
-        console.note(f"verifying {branch.name} on torch {matching[0].version}")
+    torch, why = install_for(repository, outcome, installs, settings)
+    found = None
+    if torch and outcome.statuses:
         chosen = [status.fix for status in outcome.statuses.values()]
-        with layering.under_test(tree, matching[0], catalog, chosen) as subject:
+        with layering.under_test(tree, torch, catalog, chosen, settings.allow_mismatch) as subject:
             found = prove(subject, Choice(tuple(outcome.statuses)), settings)
-    else:
-        why = (
-            f"mismatched release: the branch is torch {outcome.version}, the install "
-            f"{' and '.join(torch.version for torch in installs)}. "
-            f"Add a --python that has torch {versions.minor(outcome.version) or 'of its release'}."
-        )
+    elif torch:
+        why = "every fix was skipped"
     added = history.fixes_in(repository.git, outcome.commit, "--not", branch.commit)
     if not (fixes := [fix for fix in catalog.fixes if fix.name in added]):
         return Review(found, why, None)
     results = reports.markdown(found) if found else f"## Test results\n\nUntested: {escape(why)}\n"
-    body = folder / f"{branch.short.replace('/', '-')}.md"
-    body.write_text(pull_requests.body(branch.short, outcome.commit, fixes, results), "utf-8")
-    return Review(found, why, body)
+    body = pull_requests.body(repository, outcome, fixes, results)
+    return Review(found, why, pull_requests.write(folder, outcome, body))

@@ -14,9 +14,11 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
+from torch_overlay.errors import OverlayError
 from torch_overlay.system import atomic
 from torch_overlay.system.cache import cache_dir
 from torch_overlay.system.git import Git
@@ -39,6 +41,13 @@ class Request:
     branch: Branch
     fixes: list[str]
     patches: list[str]  # the user's own folders of fixes
+    tests: bool = True  # whether the commits carry them
+    skipped: list[str] = field(default_factory=list)
+    changes: list[dict[str, Any]] = field(default_factory=list)  # for `pick`, which has no fixes
+
+    @property
+    def command(self) -> str:
+        return "pick" if self.changes else "backport"
 
 
 @dataclass(frozen=True)
@@ -57,6 +66,21 @@ class Scratch:
             return (self.folder / link.rstrip("\n")).samefile(self.private)
         except OSError:
             return False
+
+    def require_linked(self, command: str) -> None:
+        if not self.is_linked:
+            raise OverlayError(
+                f"the work tree {self.folder} is gone, or no longer tied to this repository",
+                "If you moved the repository, run `git worktree repair`. "
+                f"Otherwise run `{command} --abort` and start again.",
+            )
+
+    def include(self, paths: Iterable[str]) -> None:
+        """Check out these files too. `git sparse-checkout` would change the repository's config."""
+        patterns = ("/" + re.sub(r"[][*? \\]", r"\\\g<0>", path) + "\n" for path in paths)
+        with (self.private / "info" / "sparse-checkout").open("ab") as file:
+            file.write(os.fsencode("\n" + "".join(patterns)))
+        self.git({}).run("read-tree", "-m", "-u", "HEAD")
 
     def keep(self, request: Request) -> None:
         # `git worktree lock` cannot change a reason in one step.
@@ -82,13 +106,11 @@ def create(repository: Repository, name: str, commit: str, paths: Iterable[str])
         shutil.rmtree(folder, ignore_errors=True)
         raise
     scratch = Scratch(folder, Path(Git(folder).text("rev-parse", "--absolute-git-dir")))
-    # `git sparse-checkout` would change the repository's config. The dot files at the top
-    # come along because hooks are configured there.
-    patterns = ["/.*", "!/.*/", *("/" + re.sub(r"[][*? ]", r"\\\g<0>", path) for path in paths)]
     try:
         (scratch.private / "info").mkdir(exist_ok=True)
-        (scratch.private / "info" / "sparse-checkout").write_bytes(os.fsencode("\n".join(patterns)))
-        scratch.git({}).run("read-tree", "-m", "-u", "HEAD")
+        # The dot files at the top come along because hooks are configured there.
+        (scratch.private / "info" / "sparse-checkout").write_text("/.*\n!/.*/")
+        scratch.include(paths)
     except BaseException:
         scratch.remove()
         raise
@@ -103,6 +125,23 @@ def stopped(repository: Repository) -> list[tuple[Scratch, Request]]:
             fields = json.loads(reason.removeprefix(_STOPPED))
             found.append((scratch, Request(**fields | {"branch": Branch(**fields["branch"])})))
     return found
+
+
+def waiting_for(repository: Repository, topic: str) -> tuple[Scratch, Request] | None:
+    for scratch, request in stopped(repository):
+        if request.branch.topic == topic and scratch.folder.exists():
+            return scratch, request
+        if request.branch.topic == topic:
+            scratch.remove()  # the user deleted the folder
+    return None
+
+
+def require_kind(waiting: Request, command: str) -> None:
+    if (other := waiting.command) != command:
+        raise OverlayError(
+            f"a {other} onto {waiting.branch.topic} has stopped at a conflict",
+            f"End it with `{other} --continue` or `{other} --abort`, or name another with --topic.",
+        )
 
 
 def sweep(repository: Repository) -> None:

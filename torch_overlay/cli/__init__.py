@@ -14,11 +14,13 @@ from torch_overlay.cli import (
     export_command,
     list_command,
     options,
+    pick_command,
     revert_command,
     run_command,
     save_command,
     show_command,
     status_command,
+    test_command,
     verify_command,
     wheel_command,
 )
@@ -33,7 +35,9 @@ _COMMANDS = (
     revert_command,
     run_command,
     verify_command,
+    test_command,
     backport_command,
+    pick_command,
     export_command,
     wheel_command,
     edit_command,
@@ -58,11 +62,13 @@ def _parser() -> argparse.ArgumentParser:
 def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     args, rest = parser.parse_known_args(argv)
-    if rest:
+    if hasattr(args, "passed_on"):
+        args.passed_on = [word for word in rest if word != "--"]
+    elif rest:
         # argparse stops taking names at the first option, as in `apply A --json B`.
         if not getattr(args, "takes_names", False) or any(word[:1] == "-" for word in rest):
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
-        args.fixes = [*args.fixes, *rest]
+        vars(args)[args.takes_names] += rest
     return args
 
 

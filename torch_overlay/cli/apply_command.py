@@ -14,6 +14,7 @@ def register(commands: options.Commands) -> None:
     options.add_dry_run(parser)
     parser.add_argument("--commit", action="store_true", help="in a checkout, one commit a patch")
     options.add_no_hooks(parser)
+    options.add_no_tests(parser)
 
 
 def apply(args: argparse.Namespace) -> int:

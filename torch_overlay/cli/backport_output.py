@@ -36,16 +36,22 @@ def report(
             console.table([("fix", *(outcome.branch.name for outcome in outcomes)), *rows])
             console.say("")
         for outcome in outcomes:
-            console.say("\n  ".join(_summary(outcome, dry_run)))
+            console.say("\n  ".join(summary(outcome, dry_run)))
         for name, review in reviews.items():
             _show(name, review)
+    advise(repository, outcomes, "backport")
+
+
+def advise(repository: Repository, outcomes: Sequence[BranchOutcome], name: str) -> None:
+    """On stderr: the errors, and how to go on from a conflict."""
     sys.stdout.flush()  # in a log, what follows belongs below the table
     for outcome in outcomes:
         if outcome.error:
             console.note(f"error: {outcome.branch.name}: {outcome.error}")
     if any(outcome.result is BranchResult.CONFLICT and outcome.work_tree for outcome in outcomes):
-        command = f"torch-overlay backport --checkout {shlex.quote(str(repository.root))}"
+        command = f"torch-overlay {name} --checkout {shlex.quote(str(repository.root))}"
         console.note(f"Resolve the conflicts, then run:  {command} --continue")
+        console.note(f"Or go on without that change:     {command} --skip")
         console.note(f"Or give up on those branches:     {command} --abort")
 
 
@@ -68,6 +74,14 @@ def _entry(outcome: BranchOutcome, review: Review | None) -> dict[str, Any]:
     if review and review.report:
         extras |= reports.json_extras(review.report)
         verdicts |= {f.status.fix.name: reports.json_entry(f) for f in review.report.findings}
+    fixes = [
+        verdicts[name] | status.as_json() | {"changed": name in outcome.changed}
+        for name, status in outcome.statuses.items()
+    ]
+    return branch_entry(outcome) | {"fixes": fixes, "skipped": outcome.skipped, **extras}
+
+
+def branch_entry(outcome: BranchOutcome) -> dict[str, Any]:
     return {
         "branch": outcome.branch.name,
         "version": outcome.version,
@@ -77,11 +91,6 @@ def _entry(outcome: BranchOutcome, review: Review | None) -> dict[str, Any]:
         "work_tree": str(outcome.work_tree) if outcome.work_tree else None,
         "conflicts": outcome.conflicts,
         "note": str(outcome.error or outcome.note),
-        "fixes": [
-            verdicts[name] | status.as_json() | {"changed": name in outcome.changed}
-            for name, status in outcome.statuses.items()
-        ],
-        **extras,
     }
 
 
@@ -94,7 +103,7 @@ def _cell(outcome: BranchOutcome, name: str) -> str:
     return status.state.value + (" (merged)" if status.detail else "")
 
 
-def _summary(outcome: BranchOutcome, dry_run: bool) -> list[str]:
+def summary(outcome: BranchOutcome, dry_run: bool) -> list[str]:
     count = f"{len(outcome.changed)} commit{'s' * (len(outcome.changed) != 1)}"
     place = f" in {outcome.work_tree}" if outcome.work_tree else ""
     headline = {
@@ -106,4 +115,5 @@ def _summary(outcome: BranchOutcome, dry_run: bool) -> list[str]:
     }[outcome.result]
     lines = [f"{outcome.branch.name}: {headline}"]
     lines += [str((outcome.work_tree or Path()) / path) for path in outcome.conflicts]
+    lines += [f"skipped: {', '.join(outcome.skipped)}"] if outcome.skipped else []
     return lines + ([outcome.note] if outcome.note else [])

@@ -29,6 +29,7 @@ def description(fix: Fix, state: str | None) -> dict[str, Any]:
         "symptom": fix.symptom,
         "requires": list(fix.requires),
         "upstream": asdict(fix.upstream) if fix.upstream else None,
+        "picked": asdict(fix.picked) if fix.picked else None,
     }
 
 

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from torch_overlay.cli import documents, options
+from torch_overlay.planning.trees import FolderTree
 from torch_overlay.system import console
 
 
@@ -13,6 +14,7 @@ def register(commands: options.Commands) -> None:
     )
     options.add_fix_names(parser)
     options.add_checkout(parser)
+    options.add_no_tests(parser)
     parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write")
 
 
@@ -23,7 +25,7 @@ def export(args: argparse.Namespace) -> int:
     target = options.target(args)
     planned = target.series(catalog, choice)
     documents.refuse_conflicts(planned, target.version, target.path, as_json=args.json)
-    patches = series.render(planned)
+    patches = series.render(planned, None if args.no_tests else FolderTree(target.path.parent))
     series.write(patches, args.out)
     if any(b"\r\n" in text for text in patches.values()):
         console.note("these files end in CRLF: use `git am --keep-cr` or `patch --binary -p1`")

@@ -89,7 +89,7 @@ def add_command(
 
 def add_fix_names(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("fixes", nargs="*", metavar="FIX", help="by default, every fix")
-    parser.set_defaults(takes_names=True)
+    parser.set_defaults(takes_names="fixes")
 
 
 def add_fix_option(parser: argparse.ArgumentParser) -> None:
@@ -110,6 +110,29 @@ def add_checkout(parser: argparse.ArgumentParser) -> None:
 
 def add_no_hooks(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-hooks", action="store_true", help="commit without git's hooks")
+
+
+def add_no_tests(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--no-tests", action="store_true", help="leave out each fix's test")
+
+
+def add_allow_mismatch(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-mismatch",
+        action="store_true",
+        help="lay a checkout over the release, or the nightly, before or after its own",
+    )
+
+
+def add_torch_tests(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--torch-tests",
+        nargs="*",
+        action="extend",
+        metavar="PATH",
+        type=Path,
+        help="compare PyTorch's own tests too: these, or else those that ship and a checkout's",
+    )
 
 
 def add_dry_run(parser: argparse.ArgumentParser) -> None:
@@ -133,13 +156,17 @@ def add_proof_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout", metavar="SECONDS", type=positive, help="for each test (default: 60)"
     )
+    add_allow_mismatch(parser)
 
 
 def proof_settings(args: argparse.Namespace) -> "Settings":
     from torch_overlay.verify.running import Settings
 
+    named = getattr(args, "torch_tests", None)
     return Settings(
-        args.device, args.require_devices, args.quick, args.each, args.jobs, args.timeout
+        *(args.device, args.require_devices, args.quick, args.each, args.jobs, args.timeout),
+        allow_mismatch=args.allow_mismatch,
+        torch_tests=None if named is None else tuple(named),
     )
 
 
@@ -187,7 +214,8 @@ def target(
     from torch_overlay.targets.checkout.checkout_target import Checkout
     from torch_overlay.targets.checkout.repository import Repository
 
-    return Checkout(Repository.at(args.checkout), args.python, commit, hooks)
+    tests, mismatch = not getattr(args, "no_tests", False), getattr(args, "allow_mismatch", False)
+    return Checkout(Repository.at(args.checkout), args.python, commit, hooks, tests, mismatch)
 
 
 def torch_if_any(args: argparse.Namespace) -> Interpreter | None:

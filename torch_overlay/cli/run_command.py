@@ -9,8 +9,6 @@ from torch_overlay.cli import choice_output, documents, options
 from torch_overlay.errors import OverlayError
 from torch_overlay.planning.trees import Changes
 from torch_overlay.system import console, handover
-from torch_overlay.targets import interpreter
-from torch_overlay.targets.install.installed import reading
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.targets.view import escapes, views
 
@@ -20,6 +18,8 @@ def register(commands: options.Commands) -> None:
         commands, "run", "run a command and its children on a patched view of torch", run
     )
     options.add_fix_option(parser)
+    options.add_checkout(parser)
+    options.add_allow_mismatch(parser)
     options.add_dry_run(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD...")
 
@@ -29,16 +29,13 @@ def run(args: argparse.Namespace) -> int:
     if not command:
         raise OverlayError("no command to run", "Try: torch-overlay run -- torchrun train.py")
     catalog, choice = options.load(args)
-    torch = interpreter.find(args.python)
-    variables = _variables(torch, is_named=bool(args.python))
+    viewed = options.target(args, runs_tests=True).viewed(catalog, choice)
+    torch, planned, changes = viewed.torch, viewed.planned, viewed.changes
+    variables = _variables(torch, is_named=bool(args.python)) | dict(viewed.variables)
     escapes.refuse(command, shutil.which(command[0], path=variables["PATH"]), str(torch.python))
-    with reading(torch) as installed:
-        left_out = catalog.left_out(choice)
-        viewed = installed.without(left_out)
-        planned, changes = viewed.plan(catalog, catalog.select(choice))
-        every = viewed.plan(catalog, catalog.fixes)[0].statuses if left_out else ()
-    planned.refuse_conflicts(torch.version)
-    choice_output.note_risks(catalog, choice, planned.statuses, every)
+    choice_output.note_risks(catalog, choice, planned.statuses, viewed.every)
+    for remark in viewed.remarks:
+        console.note(remark)
     names = ", ".join(planned.names) or "no further fix"
     if warning := escapes.warning(command):
         console.note(warning)

@@ -30,6 +30,7 @@ def show(args: argparse.Namespace) -> int:
     if fix.upstream:
         lineage += [f"commit {fix.upstream.commit}"] if fix.upstream.commit else []
         lineage += [f"first in torch {fix.upstream.release}"] if fix.upstream.release else []
+    lineage += [f"by {fix.picked.author}"] if fix.picked else []
     console.say(f"{fix.name}: {fix.summary}")
     console.table(
         [

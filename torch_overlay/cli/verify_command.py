@@ -15,6 +15,7 @@ def register(commands: options.Commands) -> None:
     options.add_fix_names(parser)
     options.add_checkout(parser)
     options.add_proof_options(parser)
+    options.add_torch_tests(parser)
     parser.add_argument("--report", metavar="FILE.md", type=Path, help="write a Markdown report")
     parser.add_argument("--junit-xml", metavar="FILE", type=Path, help="write JUnit XML")
 

@@ -2,12 +2,19 @@
 
 import re
 import textwrap
+from collections.abc import Iterable
 
+from torch_overlay.patchset import fork_checks
 from torch_overlay.patchset.fixes import PART_TRAILER, TRAILER, Fix, Variant
 from torch_overlay.system.console import printable
 
 
 def lineage(fix: Fix) -> str:
+    if fix.picked:
+        where = (
+            f" in https://github.com/pytorch/pytorch/pull/{fix.upstream.pr}" if fix.upstream else ""
+        )
+        return f"This is the change of {fix.picked.author}{where}."
     if not fix.upstream:
         return "This fix comes from torch-overlay. PyTorch has not merged it."
     facts = [f"commit {fix.upstream.commit}"] if fix.upstream.commit else []
@@ -18,11 +25,25 @@ def lineage(fix: Fix) -> str:
 
 
 def compose(
-    fix: Fix, index: int, variant: Variant, branch: str | None = None, remark: str = ""
+    fix: Fix,
+    index: int,
+    variant: Variant,
+    branch: str | None = None,
+    remark: str = "",
+    test: Iterable[str] = (),
 ) -> str:
-    """The patch's own subject and reasons, then the lineage, the test plan and the trailers."""
+    """The patch's own subject and reasons, then the lineage, the test plan and the trailers.
+
+    `test` has the path of the test that the commit carries, if it carries one.
+    """
     subject, _, body = (without_trailers(variant.message) or fix.summary).partition("\n\n")
     why, *test_plan = re.split(r"^(?=Test Plan:)", body, maxsplit=1, flags=re.M | re.I)
+    # A stored plan names files of our suite, which a fork lacks, or has others of that name.
+    if fix.folder and (fix.folder / fork_checks.FILE).is_file():
+        test_plan = [f"Test Plan:\npython {path}" for path in test]
+    origins = (
+        [f"(cherry picked from commit {c})\n" for c in fix.picked.commits] if fix.picked else []
+    )
     part = f"\n{PART_TRAILER}: {index + 1}/{len(fix.series)}" if len(fix.series) > 1 else ""
     paragraphs = [
         " ".join([*([f"[{branch}]"] if branch else []), *subject.split()]),
@@ -31,7 +52,7 @@ def compose(
             f"{lineage(fix)} {remark}", 72, break_long_words=False, break_on_hyphens=False
         ),
         *(test_plan or [f"Test Plan:\ntorch-overlay verify {fix.name}"]),
-        f"{TRAILER}: {fix.name}{part}",
+        f"{''.join(origins)}{TRAILER}: {fix.name}{part}",
     ]
     return printable("\n\n".join(paragraph.strip() for paragraph in paragraphs) + "\n")
 

@@ -71,6 +71,14 @@ class Upstream:
 
 
 @dataclass(frozen=True)
+class Picked:
+    """Of a fix that is someone's own commits, not written anew."""
+
+    author: str  # as in `Name <address>`
+    commits: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Fix:
     name: str
     summary: str = ""
@@ -86,6 +94,7 @@ class Fix:
     releases: Span | None = None  # those that its woven patches were written for
     changes: str = ""  # how it changes a job that stock torch gets right
     parts: tuple[str, ...] = ()  # those of `requires` that `revert` takes off with it
+    picked: Picked | None = None
 
     @property
     def is_safe(self) -> bool:
@@ -102,6 +111,8 @@ class Fix:
 
     @property
     def origin(self) -> str:
+        if self.picked and not self.upstream:
+            return f"picked from {', '.join(c[:10] for c in self.picked.commits) or 'a patch'}"
         return f"pytorch#{self.upstream.pr}" if self.upstream else "not upstream"
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import parsing, versions, woven
 from torch_overlay.patchset.diffs import is_torch_path
-from torch_overlay.patchset.fixes import Fix, Patch, Probe, Proof, Upstream, Variant
+from torch_overlay.patchset.fixes import Fix, Patch, Picked, Probe, Proof, Upstream, Variant
 from torch_overlay.patchset.parsing import DamagedDiff
 from torch_overlay.patchset.versions import Span
 
@@ -19,6 +19,7 @@ else:
     import tomli as tomllib
 
 FORMAT = 2
+NAME = re.compile(r"\w[\w.-]*")
 LARGEST_FILE = 4 << 20
 _RESTORE = "Nothing was changed. Mend the file (see docs/authoring.md), or reinstall its folder."
 _NUMBERED = re.compile(r"(?:v\d+-)?(\d+)(?:[-_].*)?")  # as `git format-patch` names a series
@@ -39,7 +40,9 @@ def load(folder: Path) -> Fix:
     series, releases = _series(folder)
     path = folder / "fix.toml"
     try:
-        return _describe(folder, tomllib.loads(_read(path).decode("utf-8-sig")), series, releases)
+        return _describe(
+            folder, tomllib.loads(read_file(path).decode("utf-8-sig")), series, releases
+        )
     except UnicodeDecodeError:
         raise OverlayError(f"cannot read {path}", "It is not UTF-8 text.", _RESTORE) from None
     except ValueError as error:
@@ -53,11 +56,11 @@ def _series(folder: Path) -> tuple[tuple[Patch, ...], Span | None]:
     numbered: list[Patch] = []
     alternatives: list[list[Patch]] = []
     releases = None
-    read = cache(lambda name: _read(folder / name))
+    read = cache(lambda name: read_file(folder / name))
     for path in patch_files(folder):
         if re.match(r"(v\d+-)?0+-cover-letter", path.name):
             continue
-        text = _read(path)
+        text = read_file(path)
         try:
             if span := woven.releases_of(text):
                 releases, patches = span, [woven.variants(text, span, read)]
@@ -79,12 +82,12 @@ def _series(folder: Path) -> tuple[tuple[Patch, ...], Span | None]:
     return tuple(sum(patch, ()) for patch in zip(*alternatives, strict=True)), releases
 
 
-def _read(path: Path) -> bytes:
+def read_file(path: Path, hint: str = _RESTORE) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(LARGEST_FILE + 1)
     except OSError as error:
-        raise OverlayError(f"cannot read {path}", str(error.strerror), _RESTORE) from None
+        raise OverlayError(f"cannot read {path}", str(error.strerror), hint) from None
     if len(content) > LARGEST_FILE:
         raise OverlayError(f"{path} is over the limit of {LARGEST_FILE >> 20} MiB", "Split it.")
     if content[:2] in (b"\xff\xfe", b"\xfe\xff"):  # what PowerShell's `>` writes
@@ -95,17 +98,26 @@ def _read(path: Path) -> bytes:
 def _describe(
     folder: Path, table: dict[str, Any], series: tuple[Patch, ...], releases: Span | None
 ) -> Fix:
-    if not re.fullmatch(r"\w[\w.-]*", folder.name):
+    if not NAME.fullmatch(folder.name):
         raise ValueError("a fix's folder is its name: use letters, digits, dots and dashes")
     if table.get("format", 1) not in range(1, FORMAT + 1):
         raise ValueError(f"format {table['format']!r} needs a newer torch-overlay")
     lists = dict.fromkeys(("requires", "parts", "guards", "proof", "feature", "fixed"), list)
-    optional = {"format": int, "symptom": str, "changes": str, "upstream": dict} | lists
+    optional = {
+        "format": int,
+        "symptom": str,
+        "changes": str,
+        "upstream": dict,
+        "picked": dict,
+    } | lists
     _check(table, "the file", {"summary": str}, optional)
     upstream = table.get("upstream")
     if upstream is not None:
         _check(upstream, "[upstream]", {"pr": int}, {"commit": str, "release": str})
+    if (picked := table.get("picked")) is not None:
+        _check(picked, "[picked]", {"author": str}, {"commits": list})
     return Fix(
+        picked=Picked(picked["author"], _strings(picked, "commits")) if picked else None,
         name=folder.name,
         summary=table["summary"],
         symptom=table.get("symptom", ""),

@@ -4,22 +4,28 @@ import re
 from pathlib import Path
 
 from torch_overlay.errors import OverlayError
-from torch_overlay.patchset import commit_messages
+from torch_overlay.patchset import commit_messages, fork_checks
 from torch_overlay.patchset.mailbox import AUTHOR, format_patch
 from torch_overlay.planning.plan import Plan
+from torch_overlay.planning.trees import Tree
 from torch_overlay.system import atomic
 
 SERIES = "series"
 
 
-def render(planned: Plan) -> dict[str, bytes]:
-    """Each patch is a diff against this very tree, so it goes on with no offset or fuzz."""
-    return {
-        f"{number:04}-{step.fix.name}.patch": format_patch(
-            commit_messages.compose(step.fix, step.index, step.variant), step.before, step.after
-        )
-        for number, step in enumerate(planned.steps, 1)
-    }
+def render(planned: Plan, tree: Tree | None = None) -> dict[str, bytes]:
+    """Each patch is a diff against this very tree, so it goes on with no offset or fuzz.
+
+    Given the tree, each carries its test, under a name that is free there.
+    """
+    patches = {}
+    for number, step in enumerate(planned.steps, 1):
+        test = fork_checks.carried(step.fix, step.index, tree.read) if tree else {}
+        before = {**step.before, **{path: tree.read(path) for path in test if tree}}
+        message = commit_messages.compose(step.fix, step.index, step.variant, test=test)
+        name = f"{number:04}-{step.fix.name}.patch"
+        patches[name] = format_patch(message, before, {**step.after, **test})
+    return patches
 
 
 def write(patches: dict[str, bytes], folder: Path) -> None:

@@ -1,14 +1,14 @@
 """What the commands ask of a torch that they work on, be it an install or a checkout."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from torch_overlay.patchset.catalog import Catalog, Choice
 from torch_overlay.planning.plan import Plan, Status
-from torch_overlay.planning.trees import ChangedTree
+from torch_overlay.planning.trees import ChangedTree, Changes
 from torch_overlay.targets.interpreter import Interpreter
 
 
@@ -19,6 +19,20 @@ class Layer:
     changes: dict[str, bytes | None]  # Python modules, against the install
     uncovered: list[str]  # differences that only a build would test
     remarks: list[str]  # the same, in words
+    paths: Sequence[str]  # of all the target's files, such as its tests
+    read: Callable[[str], bytes | None]
+
+
+@dataclass(frozen=True)
+class Viewed:
+    """What a command is to run on."""
+
+    torch: Interpreter
+    changes: Changes  # against the interpreter's torch
+    planned: Plan  # of the chosen fixes
+    every: Sequence[Status] = ()  # the states of all fixes, if the choice rules some out
+    remarks: Sequence[str] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)  # that the command needs
 
 
 @dataclass(frozen=True)
@@ -52,6 +66,9 @@ class Target(Protocol):
 
     def series(self, catalog: Catalog, choice: Choice) -> Plan:
         """The steps that another tool would have to take."""
+
+    def viewed(self, catalog: Catalog, choice: Choice | None) -> Viewed:
+        """With the chosen fixes on, unless they are in conflict. With no choice, as it is."""
 
     def under_test(self, catalog: Catalog, choice: Choice) -> AbstractContextManager[Subject]:
         """What to test. No other command changes it meanwhile."""

@@ -41,6 +41,10 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     if config.getoption("ranks_device") or config.getoption("ranks_json"):
         _harness(config)
+    if config.getoption("ranks_torch_tests") or config.getoption("ranks_torch_tests_in"):
+        from .torch_tests.adopting import TorchTests
+
+        config.pluginmanager.register(TorchTests(config, lambda: _harness(config)), "ranks-torch")
     reports = not hasattr(config, "workerinput")
     if reports and plugin_options.under_torchrun():
         from .torchrun.launch import Launch
@@ -78,7 +82,9 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Generator[None, o
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
-    if any(item.get_closest_marker("ranks") for item in session.items):
+    from .session.ranked_test import has_ranks
+
+    if any(map(has_ranks, session.items)):
         _harness(session.config).adopt(session)
     elif SHIELD in session.config.stash:
         session.config.stash[SHIELD].remove()

@@ -1,6 +1,9 @@
 """Lends pytest, this package and the suite to an interpreter, installing nothing into it."""
 
+import os
+import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +16,10 @@ from torch_overlay.patchset.catalog import PATCHES, SUITE, Catalog
 _TOOLS = ("pytest", "_pytest", "pluggy", "iniconfig", "expecttest", "torch_overlay")
 # The target's win over ours, since its torch may depend on their versions.
 _SPARES = ("py", "packaging", "pygments", "typing_extensions", "exceptiongroup", "tomli")
+# Settings of the caller's own test run or launcher, which would change what the suite does.
+_FOREIGN = re.compile(
+    r"PYTEST_|EXPECTTEST_|TORCHELASTIC_|PYTHONOPTIMIZE$|PYTHONWARNINGS$|TORCH_ALLOW_TF32_"
+)
 _NOT_TESTS = shutil.ignore_patterns("__pycache__", ".*", "*.patch", "*.diff")
 
 
@@ -24,8 +31,8 @@ class Loan:
     own_tests: tuple[Path, ...]
 
 
-def lend(catalog: Catalog, folder: Path) -> Loan:
-    for kind, names in (("tools", _TOOLS), ("spares", _SPARES)):
+def lend(catalog: Catalog, folder: Path, more: tuple[str, ...] = ()) -> Loan:
+    for kind, names in (("tools", (*_TOOLS, *more)), ("spares", _SPARES)):
         (folder / kind).mkdir()
         for name in names:
             spec = find_spec(name)
@@ -51,6 +58,15 @@ def lend(catalog: Catalog, folder: Path) -> Loan:
             _copy(fix.folder, suite / fix.name)
             (suite / fix.name / "__init__.py").touch()  # two fixes may name a test file alike
     return Loan(folder / "tools", folder / "spares", suite, tuple(own_tests))
+
+
+def variables(loan: Loan, base: Mapping[str, str]) -> dict[str, str]:
+    """The environment in which to run the lent tests."""
+    kept = {name: value for name, value in base.items() if not _FOREIGN.match(name)}
+    inherited = filter(None, kept.get("PYTHONPATH", "").split(os.pathsep))
+    path = [loan.tools, *loan.own_tests, *map(os.path.abspath, inherited)]
+    lent = {"PYTHONPATH": os.pathsep.join(map(str, path)), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    return kept | lent
 
 
 def _has_tests(folder: Path) -> bool:

@@ -1,8 +1,10 @@
 """`verify` from end to end: schedule, run, judge."""
 
+from dataclasses import replace
+
 from torch_overlay.patchset.catalog import Choice
 from torch_overlay.targets.target import Subject
-from torch_overlay.verify import judging, running, scheduling
+from torch_overlay.verify import judging, running, scheduling, torch_comparison, torch_suite
 from torch_overlay.verify.results import Report
 from torch_overlay.verify.running import Settings
 
@@ -10,8 +12,19 @@ from torch_overlay.verify.running import Settings
 def prove(subject: Subject, choice: Choice, settings: Settings) -> Report:
     chosen = subject.catalog.select(choice)
     schedule = scheduling.schedule(subject, chosen, settings)
+    theirs = None
+    if settings.torch_tests:
+        theirs = torch_suite.named(settings.torch_tests)
+    elif settings.torch_tests is not None:
+        theirs = torch_suite.usual(subject.layer, (p for f in schedule.patched for p in f.paths))
     with running.runner(subject.torch, subject.catalog, settings) as runner:
         runs = schedule.run(runner)
         spoiled = judging.spoiled(schedule, runs)
-        causes = schedule.look_for_causes(runner, runs, list(spoiled))
-    return judging.report(schedule, chosen, runs, judging.blame(schedule, causes, spoiled))
+        blamed = judging.blame(
+            schedule, schedule.look_for_causes(runner, runs, list(spoiled)), spoiled
+        )
+        compared, worse = (
+            torch_comparison.compare(runner, schedule, *theirs) if theirs else (None, {})
+        )
+    blamed = {name: tests | worse.get(name, {}) for name, tests in blamed.items()}
+    return replace(judging.report(schedule, chosen, runs, blamed), torch_tests=compared)

@@ -5,11 +5,13 @@ from typing import Any
 from xml.etree import ElementTree
 
 from torch_overlay.system import console
+from torch_overlay.targets.target import Layer
 from torch_overlay.verify import rules
 from torch_overlay.verify.results import (
     CaseResult,
     Finding,
     Report,
+    Run,
     Verdict,
     backends,
     counts,
@@ -17,28 +19,37 @@ from torch_overlay.verify.results import (
 )
 
 _COLUMNS = ("fix", "state", "before", "after", "verdict")
+_MOST_PATHS = 200
+
+
+def setting(version: str, seen: dict[str, Any], run: Run) -> dict[str, str]:
+    """What a run was made on. `seen` is the plugin's description of that."""
+    if not seen:
+        return {"torch": version}
+    commit = "" if seen["git_version"] in ("", "Unknown") else f" ({seen['git_version']})"
+    used = backends(run.tests)
+    over = " and ".join(f"{name} ({count} tests)" for name, count in used.items())
+    over = over if len(used) > 1 else next(iter(used), seen["backend"])
+    over += "; simulated, so no run on CUDA or ROCm" * seen["simulated"]
+    return {
+        "torch": f"{version}{commit}, Python {seen['python']}",
+        "devices": f"{seen['device']} ({', '.join(seen['devices'])}) over {over}",
+        "CPU stand-in": ", ".join(seen["standin"]) or "off",
+    }
 
 
 def facts(report: Report) -> dict[str, str]:
     """What was tested, and on what."""
-    seen = report.before.environment
-    lines = {"torch": report.version}
-    if seen:
-        commit = "" if seen["git_version"] in ("", "Unknown") else f" ({seen['git_version']})"
-        used = backends(report.after.tests)
-        over = " and ".join(f"{name} ({count} tests)" for name, count in used.items())
-        over = over if len(used) > 1 else next(iter(used), seen["backend"])
-        over += "; simulated, so no run on CUDA or ROCm" * seen["simulated"]
-        lines = {
-            "torch": f"{report.version}{commit}, Python {seen['python']}",
-            "devices": f"{seen['device']} ({', '.join(seen['devices'])}) over {over}",
-            "CPU stand-in": ", ".join(seen["standin"]) or "off",
-        }
+    lines = setting(report.version, report.before.environment, report.after)
     if report.whole_suite:
         lines["whole suite after"] = tally(report.after.tests)
         lines["before"] = f"{tally(report.before.tests)} (only proofs, and what did not pass after)"
     elif any(finding.after for finding in report.findings):
         lines["whole suite"] = "not run: only the fixes' own tests were"
+    if theirs := report.torch_tests:
+        lines["PyTorch's tests before"] = tally(theirs.before.tests)
+        lines["PyTorch's tests after"] = theirs.trouble or tally(theirs.after.tests)
+        lines |= {f"worse, {test}": how for test, how in theirs.worse.items()}
     if report.lacking_devices:
         first = report.lacking_devices[0]
         lines["too few devices"] = (
@@ -83,12 +94,21 @@ def json_extras(report: Report) -> dict[str, Any]:
     }
     if report.layer:
         extras |= {"laid_over": sorted(report.layer.changes), "not_covered": report.layer.uncovered}
+        extras["remarks"] = report.layer.remarks
+    if theirs := report.torch_tests:
+        extras["torch_tests"] = {
+            "before": counts(theirs.before.tests),
+            "after": counts(theirs.after.tests),
+            "worse": theirs.worse,
+            "failing": {test: o.headline for test, o in theirs.after.tests.items() if o.broke},
+            "trouble": theirs.trouble,
+        }
     return extras
 
 
 def markdown(report: Report) -> str:
     lines = ["## Test results", ""]
-    lines += [f"- **{name}:** {escape(value)}" for name, value in facts(report).items()]
+    lines += [f"- **{escape(name)}:** {escape(value)}" for name, value in facts(report).items()]
     rows = [_COLUMNS, ("---",) * len(_COLUMNS), *(map(escape, _row(f)) for f in report.findings)]
     lines += ["", *(f"| {' | '.join(row)} |" for row in rows)]
     for finding in (f for f in report.findings if f.verdict is not Verdict.NOT_NEEDED):
@@ -102,9 +122,21 @@ def markdown(report: Report) -> str:
                 break
         lines += [f"- **reason:** {escape(finding.reason)}"] if finding.reason else []
     if report.layer:
-        lines += ["", "## Tested without a build", ""]
-        lines += [f"- {escape(remark)}" for remark in report.layer.remarks]
+        lines += ["", "## Tested without a build", "", *layer_lines(report.layer)]
     return "\n".join(lines) + "\n"
+
+
+def layer_lines(layer: Layer) -> list[str]:
+    paths = sorted(layer.changes)
+    lines = [f"- {escape(remark)}" for remark in layer.remarks]
+    lines += ["- Laid over the install:"] if paths else []
+    lines += [f"  - {escape(path)}" for path in paths[:_MOST_PATHS]]
+    return lines + [f"  - and {len(paths) - _MOST_PATHS} more"] * (len(paths) > _MOST_PATHS)
+
+
+def quoted(text: str) -> list[str]:
+    """The first lines of a text, as a block of code that nothing in it can end."""
+    return [f"    {line[:200]}" for line in console.printable(text).strip().splitlines()[:20]]
 
 
 def escape(text: str) -> str:
@@ -127,13 +159,18 @@ def junit(report: Report) -> bytes:
         for f in report.findings
     }
     root = ElementTree.Element("testsuites", name="torch-overlay verify")
-    for name, tests in (("verdicts", judged), ("with the fixes", report.after.tests)):
+    suites = {"verdicts": judged, "with the fixes": report.after.tests}
+    if report.torch_tests:
+        suites["PyTorch's tests, with the fixes"] = report.torch_tests.after.tests
+    for name, tests in suites.items():
         totals = counts(tests)
         suite = ElementTree.SubElement(root, "testsuite", name=name, tests=str(len(tests)))
         suite.attrib |= {"failures": str(totals["failed"]), "skipped": str(totals["skipped"])}
         properties = ElementTree.SubElement(suite, "properties")
         for key, value in (facts(report) | states).items():
-            ElementTree.SubElement(properties, "property", name=key, value=console.printable(value))
+            ElementTree.SubElement(
+                properties, "property", name=console.printable(key), value=console.printable(value)
+            )
         for test, outcome in tests.items():
             group, _, case_name = console.printable(test).partition("::")
             case = ElementTree.SubElement(

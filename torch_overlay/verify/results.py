@@ -63,6 +63,26 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class TorchRuns:
+    """Of PyTorch's own tests."""
+
+    before: Run
+    after: Run
+    worse: dict[str, str]  # what became of each test that passed, on every try
+
+    @property
+    def trouble(self) -> str:
+        if trouble := self.before.trouble or self.after.trouble:
+            return trouble
+        if any(
+            outcome.passed for run in (self.before, self.after) for outcome in run.tests.values()
+        ):
+            return ""
+        first = next((f"; {test}: {o.headline}" for test, o in self.after.tests.items()), "")
+        return f"none of them passes, with or without the fixes{first}"
+
+
+@dataclass(frozen=True)
 class Report:
     version: str
     findings: tuple[Finding, ...]
@@ -71,10 +91,13 @@ class Report:
     whole_suite: bool
     lacking_devices: tuple[str, ...] = ()  # tests that --require-devices turned into failures
     layer: Layer | None = None
+    torch_tests: TorchRuns | None = None
 
     @property
     def ok(self) -> bool:
         good = (Verdict.PROVEN, Verdict.NOT_NEEDED)
+        if self.torch_tests and (self.torch_tests.trouble or self.torch_tests.worse):
+            return False
         return (
             all(finding.verdict in good for finding in self.findings) and not self.lacking_devices
         )

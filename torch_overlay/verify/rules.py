@@ -20,7 +20,7 @@ def proofs(fix: Fix, run: Run) -> dict[str, CaseResult]:
 
 
 def shows_symptom(fix: Fix, test: str, outcome: CaseResult) -> bool:
-    return any(_shows(symptom, outcome) for symptom in fix.symptoms_for(test))
+    return any(shows(symptom, outcome) for symptom in fix.symptoms_for(test))
 
 
 def got_worse(before: Run, after: Run, patterns: tuple[str, ...]) -> dict[str, str]:
@@ -40,7 +40,7 @@ def got_worse(before: Run, after: Run, patterns: tuple[str, ...]) -> dict[str, s
 def without_patch(status: Status, run: Run, missing: Sequence[Fix]) -> Finding:
     """For a fix that is not to be put on. `missing` are the fixes that the tree does need."""
     tests = proofs(status.fix, run)
-    if reason := _could_not_run(status.fix, run) or _flaky(tests):
+    if reason := _could_not_run(status.fix, run) or flaky(tests):
         return Finding(status, Verdict.UNTESTED, reason, tests)
     for test, outcome in tests.items():
         if outcome.broke and not _is_anothers(test, outcome, missing):
@@ -89,7 +89,7 @@ def _objections(fix: Fix, before: Run, after: Run, is_shown: bool) -> Iterator[O
         yield Verdict.FAILED, f"the suite does not run with the fix: {after.trouble}"
         return
     was, now = proofs(fix, before), proofs(fix, after)
-    if reason := _flaky(was) or _flaky(now):
+    if reason := flaky(was) or flaky(now):
         yield Verdict.UNTESTED, reason
         return
     for test in {**was, **now}:
@@ -100,7 +100,7 @@ def _objections(fix: Fix, before: Run, after: Run, is_shown: bool) -> Iterator[O
             yield Verdict.UNTESTED, f"with the fix, {test} {outcome.name}: {outcome.headline}"
     for proof in fix.proofs:
         broken = {t: o for t, o in was.items() if o.broke and selects(proof.tests, t)}
-        if broken and not any(_shows(proof.symptom, outcome) for outcome in broken.values()):
+        if broken and not any(shows(proof.symptom, outcome) for outcome in broken.values()):
             test, outcome = next(iter(broken.items()))
             reason = f"without the fix, {test} fails, but not by its symptom: {outcome.headline}"
             yield Verdict.FAILED, reason
@@ -108,7 +108,7 @@ def _objections(fix: Fix, before: Run, after: Run, is_shown: bool) -> Iterator[O
         yield Verdict.UNTESTED, reason
 
 
-def _shows(symptom: str, outcome: CaseResult) -> bool:
+def shows(symptom: str, outcome: CaseResult) -> bool:
     return all(
         each.name == "failed"
         and not _NEVER_A_SYMPTOM.match(each.message)
@@ -121,7 +121,7 @@ def _is_anothers(test: str, outcome: CaseResult, missing: Sequence[Fix]) -> bool
     return any(shows_symptom(fix, test, outcome) for fix in missing)
 
 
-def _flaky(tests: dict[str, CaseResult]) -> str:
+def flaky(tests: dict[str, CaseResult]) -> str:
     for test, outcome in tests.items():
         if outcome.is_flaky:
             names = ", ".join(each.name for each in (outcome, *outcome.repeats))

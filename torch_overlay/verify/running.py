@@ -18,18 +18,14 @@ from typing import Any
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.planning.trees import Changes
-from torch_overlay.system import console
+from torch_overlay.system import atomic, console
 from torch_overlay.targets.install.transaction import digest
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.targets.view import views
-from torch_overlay.verify import lending
+from torch_overlay.verify import lending, torch_suite
 from torch_overlay.verify.results import CaseResult, Run, tally
 
 EVERYTHING = ("*",)
-# Settings of the caller's own test run or launcher, which would change what the suite does.
-_FOREIGN = re.compile(
-    r"PYTEST_|EXPECTTEST_|TORCHELASTIC_|PYTHONOPTIMIZE$|PYTHONWARNINGS$|TORCH_ALLOW_TF32_"
-)
 # The harness ends a hung test; this ends a session that hangs outside any test.
 _LONGEST_SILENCE = 900
 
@@ -42,6 +38,8 @@ class Settings:
     each: bool = False  # the whole suite for each fix alone, too
     jobs: int | None = None
     timeout: float | None = None  # seconds for a test whose mark sets none
+    allow_mismatch: bool = False  # a checkout may be laid over a neighbouring release
+    torch_tests: tuple[Path, ...] | None = None  # PyTorch's own, too; if empty, the usual ones
 
 
 @dataclass(frozen=True)
@@ -54,6 +52,7 @@ class Job:
     spared: frozenset[str] = frozenset()  # tests that need not run, though a pattern has them
     seconded: frozenset[str] = frozenset()  # tests that need no repeat if they pass
     shard: tuple[int, int] = (0, 1)  # which part of how many
+    root: Path | None = None  # of PyTorch's own tests, in place of our suite
 
     @property
     def is_whole_suite(self) -> bool:
@@ -80,6 +79,12 @@ class Runner:
         self._width = settings.jobs or default_width(os.cpu_count() or 1, gpus)
         # One for all the views, so that the order of a set cannot pass for a patch's effect.
         self._hash_seed = str(random.randrange(1, 2**32))
+
+    def lend_torch_tests(self, files: Mapping[str, bytes]) -> Path:
+        """A root for jobs, without PyTorch's conftest files, which are for its own runner."""
+        root = Path(tempfile.mkdtemp(dir=self._folder))
+        atomic.write({root / path: text for path, text in {**files, "pytest.ini": b""}.items()})
+        return root
 
     def run_in_shards(self, job: Job) -> Run:
         """For a job that has the machine to itself."""
@@ -129,7 +134,7 @@ class Runner:
 
     def _start(self, job: Job) -> _Session:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
-        loan, settings = self._loan, self._settings
+        settings = self._settings
         (folder / "request.json").write_text(json.dumps(self._request(job, folder)))
         command = [
             *(self._target.python, "-m", "torch_overlay.verify.launcher", folder / "request.json"),
@@ -139,12 +144,13 @@ class Runner:
             *["--require-devices"] * settings.require_devices,
             *[f"--ranks-timeout={settings.timeout}"] * bool(settings.timeout),
             f"--ranks-pool={self._folder}",
+            "--torch-tests" if job.root else f"--torch-tests-in={torch_suite.FOLDER}",
             *["--exitfirst"] * job.stop_at_failure,
         ]
         with (folder / "log").open("wb") as log:
             process = subprocess.Popen(
                 [str(word) for word in command],
-                cwd=loan.suite,
+                cwd=job.root or self._loan.suite,
                 env=self._variables(job),
                 stdin=subprocess.PIPE,
                 stdout=log,
@@ -160,7 +166,9 @@ class Runner:
         return {
             "folder": str(folder),
             "spares": str(self._loan.spares),
-            "passes": [(patterns, self._paths(patterns)) for patterns in passes],
+            "passes": [
+                (patterns, _paths(job.root or self._loan.suite, patterns)) for patterns in passes
+            ],
             "spared": sorted(job.spared),
             "seconded": sorted(job.seconded),
             "shard": job.shard,
@@ -168,18 +176,9 @@ class Runner:
             "digests": {path: digest(content) for path, content in job.changes.items()},
         }
 
-    def _paths(self, patterns: Sequence[str]) -> list[str]:
-        """Naming the files saves importing the others."""
-        files = sorted({pattern.partition("::")[0] for pattern in patterns})
-        return files if all((self._loan.suite / file).is_file() for file in files) else ["."]
-
     def _variables(self, job: Job) -> dict[str, str]:
-        variables = {k: v for k, v in os.environ.items() if not _FOREIGN.match(k)}
-        inherited = filter(None, variables.get("PYTHONPATH", "").split(os.pathsep))
-        path = [self._loan.tools, *self._loan.own_tests, *map(os.path.abspath, inherited)]
-        variables["PYTHONPATH"] = os.pathsep.join(map(str, path))
+        variables = lending.variables(self._loan, os.environ)
         variables.setdefault("PYTHONHASHSEED", self._hash_seed)
-        variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         variables["TORCHINDUCTOR_CACHE_DIR"] = str(self._folder / "inductor")
         # Either way, no bytecode is written into the target.
         if any(self._target.path.glob("__pycache__/__init__.*.pyc")):
@@ -213,6 +212,12 @@ class Runner:
 def default_width(cores: int, gpus: int) -> int:
     """How many runs at a time. They lease GPUs from one pool, most tests two."""
     return max(1, min(gpus // 2 if gpus else 4, cores))
+
+
+def _paths(root: Path, patterns: Sequence[str]) -> list[str]:
+    """Naming the files saves importing the others."""
+    files = sorted({pattern.partition("::")[0] for pattern in patterns})
+    return files if all((root / file).is_file() for file in files) else ["."]
 
 
 def _case(result: dict[str, Any], test: str) -> CaseResult:

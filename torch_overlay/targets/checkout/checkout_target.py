@@ -13,7 +13,9 @@ from torch_overlay.targets import interpreter
 from torch_overlay.targets.checkout import history, in_place, layering
 from torch_overlay.targets.checkout.git_trees import AsCommitted, WorkTree, work_tree
 from torch_overlay.targets.checkout.repository import Repository
-from torch_overlay.targets.target import Subject
+from torch_overlay.targets.install.installed import reading
+from torch_overlay.targets.target import Subject, Viewed
+from torch_overlay.targets.view.startup import INSTALL_FIRST
 
 _WAY_OUT = (
     "`torch-overlay backport` merges into a branch that has drifted. "
@@ -27,6 +29,8 @@ class Checkout:
     python: str | None = None  # whose torch lends its binaries to the tests
     commit: bool = False
     hooks: bool = True
+    tests: bool = True  # whether commits carry them
+    allow_mismatch: bool = False
 
     @property
     def _work(self) -> WorkTree:
@@ -52,7 +56,7 @@ class Checkout:
             if self.commit:
                 in_place.check_commit(work, planned)
             if self.commit and planned.steps and not dry_run:
-                in_place.commit(work, planned, hooks=self.hooks)
+                in_place.commit(work, planned, hooks=self.hooks, tests=self.tests)
             elif not dry_run:
                 in_place.change(work, planned.changes)
         return planned.names
@@ -70,6 +74,20 @@ class Checkout:
         committed = AsCommitted(self._work.repository)
         return history.plan_for(committed, catalog, catalog.select(choice))
 
+    def viewed(self, catalog: Catalog, choice: Choice | None) -> Viewed:
+        """Only the fixes that are asked for: a bisection wants the branch's own code."""
+        work, torch = self._work, interpreter.find(self.python)
+        with reading(torch) as installed:
+            stock = installed.bare(catalog)
+        layer = layering.lay(work, stock, allow_mismatch=self.allow_mismatch)
+        chosen = catalog.select(choice) if choice and choice != Choice() else []
+        planned = history.plan_for(work, catalog, chosen)
+        planned.refuse_conflicts(self.version, _WAY_OUT)
+        changes = {**stock.changes, **layer.changes, **planned.changes}
+        return Viewed(torch, changes, planned, (), layer.remarks, {INSTALL_FIRST: "1"})
+
     def under_test(self, catalog: Catalog, choice: Choice) -> AbstractContextManager[Subject]:
         torch = interpreter.find(self.python)
-        return layering.under_test(self._work, torch, catalog, catalog.select(choice))
+        return layering.under_test(
+            self._work, torch, catalog, catalog.select(choice), self.allow_mismatch
+        )

@@ -73,6 +73,15 @@ class AsCommitted(WorkTree):
         return content
 
 
+def read_any(tree: CommitTree | WorkTree, path: str) -> bytes | None:
+    """Any file of the repository, such as a test. A tree's own `read` knows the package best."""
+    if isinstance(tree, WorkTree):
+        content = FolderTree(tree.repository.root).read(path)
+        return read_any(tree.head, path) if content is None else content
+    done = tree.git.attempt("cat-file", "blob", f"{tree.commit}:{path}")
+    return None if done.returncode else done.stdout
+
+
 def work_tree(repository: Repository) -> WorkTree:
     if repository.root == repository.private:
         raise OverlayError(

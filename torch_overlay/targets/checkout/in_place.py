@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from torch_overlay.errors import ConflictError, OverlayError
-from torch_overlay.patchset import commit_messages
+from torch_overlay.patchset import commit_messages, fork_checks
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix
 from torch_overlay.planning import stacking
@@ -14,7 +15,7 @@ from torch_overlay.planning.plan import Plan, State
 from torch_overlay.planning.trees import Changes, FolderTree, changes_between
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import history, writing
-from torch_overlay.targets.checkout.git_trees import AsCommitted, WorkTree
+from torch_overlay.targets.checkout.git_trees import AsCommitted, WorkTree, read_any
 
 
 def check(work: WorkTree, changes: Changes) -> None:
@@ -53,7 +54,7 @@ def check_commit(work: WorkTree, planned: Plan) -> None:
         )
 
 
-def commit(work: WorkTree, planned: Plan, *, hooks: bool) -> None:
+def commit(work: WorkTree, planned: Plan, *, hooks: bool, tests: bool) -> None:
     """One commit a step. If one fails, the branch, the index and the files go back."""
     root, start = work.repository.root, work.head.commit
     git = Git(root, settings=writing.SETTINGS | ({} if hooks else writing.NO_HOOKS))
@@ -61,11 +62,16 @@ def commit(work: WorkTree, planned: Plan, *, hooks: bool) -> None:
     originals = {path: FolderTree(root).read(path) for path in planned.changes}
     try:
         for step in planned.steps:
-            writing.stage(git, step.after)
-            message = commit_messages.compose(
-                step.fix, step.index, step.variant, release[0] if release else None
+            test = (
+                fork_checks.carried(step.fix, step.index, partial(read_any, work)) if tests else {}
             )
-            writing.commit(git, step.fix.name, message, only=step.after)
+            originals |= {path: FolderTree(root).read(path) for path in test}
+            writing.stage(git, {**step.after, **test})
+            message = commit_messages.compose(
+                step.fix, step.index, step.variant, release[0] if release else None, "", test
+            )
+            author = writing.as_author_of(step.fix, git)
+            writing.commit(author, step.fix.name, message, only=[*step.after, *test])
     except BaseException:
         writing.write(root, originals)
         git.run("update-ref", "-m", "torch-overlay: undo an unfinished apply", "HEAD", start)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import mailbox, versions
@@ -12,7 +13,7 @@ from torch_overlay.planning.plan import State
 from torch_overlay.planning.trees import ChangedTree, Tree, version_of
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import history
-from torch_overlay.targets.checkout.git_trees import CommitTree, WorkTree
+from torch_overlay.targets.checkout.git_trees import CommitTree, WorkTree, read_any
 from torch_overlay.targets.install.installed import reading
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.targets.target import Layer, Subject
@@ -29,41 +30,50 @@ Source = CommitTree | WorkTree
 
 @contextmanager
 def under_test(
-    source: Source, torch: Interpreter, catalog: Catalog, chosen: Sequence[Fix]
+    source: Source,
+    torch: Interpreter,
+    catalog: Catalog,
+    chosen: Sequence[Fix],
+    allow_mismatch: bool = False,
 ) -> Iterator[Subject]:
-    require_same_release(source, torch.version)
+    _require_release(source, torch.version, allow_mismatch)
     statuses = history.plan_for(source, catalog, chosen).statuses
     adapted = history.with_adaptations(source, catalog)
     with reading(torch) as installed:
         stock = installed.bare(catalog)
-        layer = lay(source, stock)
+        layer = lay(source, stock, allow_mismatch=allow_mismatch)
         if absent := ", ".join(s.fix.name for s in statuses if s.state is State.NEEDED):
             layer.remarks.append(f"Not in the checkout, and added only for the test: {absent}.")
         actual = ChangedTree(torch.tree, {**stock.changes, **layer.changes})
         yield Subject(torch, adapted, actual, stock, statuses, layer)
 
 
-def same_release(source: Tree, installed: str) -> bool:
-    """A release branch says 2.10.0a0 all its life, so the patch level cannot be compared."""
-    wanted = versions.minor(version_of(source))
-    return bool(wanted) and wanted == versions.minor(installed)
+def is_within(reach: int, source: Tree, installed: str) -> bool:
+    """Of so many minor releases. A branch says 2.10.0a0 all its life, so no more is compared."""
+    ours, theirs = (
+        versions.numbers(versions.minor(v) or "") for v in (version_of(source), installed)
+    )
+    return bool(ours and theirs) and ours[0] == theirs[0] and abs(ours[1] - theirs[1]) <= reach
 
 
-def require_same_release(source: Tree, installed: str) -> None:
+def _require_release(source: Tree, installed: str, allow_mismatch: bool) -> None:
     version = version_of(source)
     if not versions.minor(version):
         raise OverlayError(
             "cannot tell the checkout's release",
             "It needs a version.txt or a torch/version.py, as PyTorch has.",
         )
-    if not same_release(source, installed):
+    if not is_within(int(allow_mismatch), source, installed):
         raise OverlayError(
             f"mismatched release: the checkout is torch {version}, the install {installed}",
-            f"Name an interpreter that has torch {versions.minor(version)} with --python.",
+            f"Name an interpreter that has torch {versions.minor(version)} with --python. "
+            "--allow-mismatch takes the release before or after it, and no other.",
         )
 
 
-def lay(source: Source, stock: ChangedTree) -> Layer:
+def lay(source: Source, stock: ChangedTree, *, allow_mismatch: bool = False) -> Layer:
+    installed = version_of(stock)
+    _require_release(source, installed, allow_mismatch)
     head = source.head if isinstance(source, WorkTree) else source
     files = _files(source)
     changes: dict[str, bytes | None] = {}
@@ -89,7 +99,11 @@ def lay(source: Source, stock: ChangedTree) -> Layer:
     gone = (path for path in touched if _is_module(path) and source.read(path) is None)
     changes |= {path: None for path in gone if stock.read(path) is not None}
     uncovered = [p for p in suspects if not (_NO_EFFECT.fullmatch(p) or _GENERATED.fullmatch(p))]
-    return Layer(changes, uncovered, _remarks(len(changes), uncovered, base))
+    remarks = _remarks(len(changes), uncovered, base)
+    if not is_within(0, source, installed):
+        mismatch = f"the checkout is torch {version_of(source)}, and the install {installed}"
+        remarks.insert(0, f"Mismatched release, as allowed: {mismatch}. A build may differ.")
+    return Layer(changes, uncovered, remarks, files, partial(read_any, source))
 
 
 def _remarks(count: int, uncovered: list[str], compared_with: str | None) -> list[str]:

@@ -21,10 +21,11 @@ class Branch:
     name: str  # as the user gave it
     short: str  # without its remote
     commit: str
+    own_topic: str = ""
 
     @property
     def topic(self) -> str:
-        return f"backport/{self.short}"
+        return self.own_topic or f"backport/{self.short}"
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,12 @@ class Repository:
 
     def contains(self, commit: str, ancestor: str) -> bool:
         return self.git.answer("merge-base", "--is-ancestor", ancestor, commit) is not None
+
+    def is_ref(self, name: str) -> bool:
+        """Whether it is the name of a branch or tag, here or on a remote."""
+        kinds = ("refs", "refs/heads", "refs/tags", "refs/remotes", "refs/remotes/*")
+        full = (name, *(f"{kind}/{name}" for kind in kinds))
+        return bool(self.git.answer("for-each-ref", "--count=1", "--", *full))
 
     def branch(self, name: str) -> Branch:
         """A branch, tag or commit. As in `git switch`, a remote's branch needs no remote name."""

@@ -3,9 +3,12 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
+from email.utils import parseaddr
 from pathlib import Path
 
 from torch_overlay.errors import OverlayError
+from torch_overlay.patchset.fixes import Fix
 from torch_overlay.planning.trees import Changes, FolderTree
 from torch_overlay.system import atomic
 from torch_overlay.system.git import Git
@@ -36,8 +39,17 @@ def write(root: Path, changes: Changes) -> None:
 
 
 def stage(git: Git, changes: Changes) -> None:
+    if not changes:
+        return
     write(git.folder, with_local_line_ends(git.folder, changes))
     git.run("update-index", "--add", "--remove", "--", *changes)
+
+
+def as_author_of(fix: Fix, git: Git) -> Git:
+    """A fix that was picked keeps its author. Any other has the user."""
+    name, address = parseaddr(fix.picked.author) if fix.picked else ("", "")
+    author = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": address} if name else {}
+    return replace(git, variables={**git.variables, **author})
 
 
 def commit(git: Git, name: str, message: str, only: Iterable[str] = ()) -> None:

@@ -13,7 +13,7 @@ from torch_overlay.system import console
 from torch_overlay.targets.install.installed import Installed, reading, writing
 from torch_overlay.targets.install.rewrite import Rewrite
 from torch_overlay.targets.interpreter import Interpreter
-from torch_overlay.targets.target import Subject
+from torch_overlay.targets.target import Subject, Viewed
 from torch_overlay.targets.view import views
 
 
@@ -63,6 +63,17 @@ class Install:
     def series(self, catalog: Catalog, choice: Choice) -> Plan:
         with reading(self.torch):
             return plan.make(self.torch.tree, catalog, catalog.select(choice))
+
+    def viewed(self, catalog: Catalog, choice: Choice | None) -> Viewed:
+        if choice is None:
+            return Viewed(self.torch, views.as_imported(self.torch.root).changes, Plan((), ()))
+        with reading(self.torch) as installed:
+            left_out = catalog.left_out(choice)
+            viewed = installed.without(left_out)
+            planned, changes = viewed.plan(catalog, catalog.select(choice))
+            every = viewed.plan(catalog, catalog.fixes)[0].statuses if left_out else ()
+        planned.refuse_conflicts(self.version)
+        return Viewed(self.torch, changes, planned, every)
 
     @contextmanager
     def under_test(self, catalog: Catalog, choice: Choice) -> Iterator[Subject]:

@@ -23,12 +23,18 @@ if TYPE_CHECKING:
 
 VIEW = os.path.dirname(os.path.abspath(__file__))
 MANIFEST = "torch-overlay-view"  # NUL-separated: the root, then each changed path
+# Set for a checkout's commands. Started in its top folder, Python would find the unbuilt sources.
+INSTALL_FIRST = "TORCH_OVERLAY_INSTALL_FIRST"
 
 _copies: dict[str, str] = {}  # the patched copy of each loaded module, by its file name
 
 
 def is_view(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, MANIFEST))
+
+
+def _is_checkout(folder: str) -> bool:
+    return os.path.exists(os.path.join(folder, "version.txt")) and not is_view(folder)
 
 
 class _NothingHere:
@@ -59,6 +65,12 @@ class _Finder:
         self.asking = False
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
+        if name in ("torch", "torchgen", "functorch") and INSTALL_FIRST in os.environ:
+            _hide_views()
+            found = PathFinder.find_spec(name, [e for e in sys.path if not _is_checkout(e)])
+            if name == "torch" and not self.asking:
+                self._locate()
+            return found
         if name == "torch" and not self.asking:
             self._locate()
         if name not in self.paths or self.asking or self.root is None:

@@ -12,15 +12,15 @@ if TYPE_CHECKING:
     import torch
 
 
-def take(kind: str, index: int | None, ranks: int) -> torch.device:
-    """Make the device this rank's current one."""
+def take(kind: str, index: int | None, count: int | None) -> torch.device:
+    """Make the device this rank's current one. ``count`` sets the number of simulated ones."""
     import torch
 
     _turn_tf32_off()
     if index is None:
         return torch.device("cpu")
     if kind == "sim":
-        simulator.seat(index, ranks)
+        simulator.seat(index, count)
         return torch.device("sim", index)
     was_started = fork_safety.has_started_driver()
     try:

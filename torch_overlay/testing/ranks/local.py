@@ -11,7 +11,7 @@ import pytest
 from ..devices import fork_safety, seating
 from ..devices.environment import Environment
 from ..devices.leases import lease
-from ..session.ranked_test import BACKEND, CannotRun, Spec
+from ..session.ranked_test import BACKEND, OWN_GROUP, CannotRun, Spec
 from .forking import store_path
 from .process import ForkedRank
 from .protocol import Seat
@@ -43,6 +43,8 @@ class LocalStarter:
             count = seating.gpus_needed(self._environment.device, machine, size)
         except seating.TooFewDevices as error:
             skip_for_devices(item, str(error))
+        if count and OWN_GROUP in item.stash:  # Such a test picks GPUs by their numbers.
+            count = len(machine.gpus)
         booked: Sequence[int] = range(count)
         worker = getattr(item.config, "workerinput", {})
         pool = item.config.getoption("ranks_pool") or worker.get("testrunuid")

@@ -18,9 +18,11 @@ from ..devices import taking
 from ..devices.environment import Environment
 from ..session import internals
 from ..session.effects import Recorder
+from ..session.ranked_test import BODY, OWN_GROUP
 from ..sim import simulator
 from ..torchrun import links
 from ..world import WORLD, World
+from . import skip_codes
 from .forking import LOOPBACK, flush_output, remove_openmp_file
 from .protocol import Outcome, Phase, Raising, Result, Seat
 
@@ -100,6 +102,13 @@ class RankMain:
         if not seat.launched or links.on_loopback():
             os.environ.setdefault("GLOO_SOCKET_IFNAME", LOOPBACK)
             os.environ.setdefault("NCCL_SOCKET_IFNAME", LOOPBACK)
+        has_own_group = OWN_GROUP in self._item.stash
+        count = None if has_own_group else seat.size
+        device = self._device = taking.take(self._environment.device, seat.gpu, count)
+        if self._environment.standin:
+            standin.install(device.type)
+        if has_own_group:
+            return
         if seat.launched:
             address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
             store = dist.PrefixStore(seat.store, dist.TCPStore(address, port, timeout=timeout))
@@ -108,9 +117,6 @@ class RankMain:
             os.environ["LOCAL_WORLD_SIZE"] = str(seat.size)
             store = dist.FileStore(seat.store, seat.size)
         os.environ.update(RANK=str(seat.rank), WORLD_SIZE=str(seat.size))
-        device = self._device = taking.take(self._environment.device, seat.gpu, seat.size)
-        if self._environment.standin:
-            standin.install(device.type)
         dist.init_process_group(
             seat.backend, store=store, rank=seat.rank, world_size=seat.size, timeout=timeout
         )
@@ -121,10 +127,16 @@ class RankMain:
             case.world = world  # type: ignore[attr-defined]
 
     def _call(self) -> None:
+        __tracebackhide__ = True
         item = self._item
-        if isinstance(item.instance, unittest.TestCase):
-            item.obj = self._reporting_before_teardown(item.obj)
-        item.ihook.pytest_runtest_call(item=item)
+        with skip_codes.as_skips():
+            if BODY in item.stash:
+                with simulator.failing_on_races():
+                    item.stash[BODY](self._seat.rank)
+            else:
+                if isinstance(item.instance, unittest.TestCase):
+                    item.obj = self._reporting_before_teardown(item.obj)
+                item.ihook.pytest_runtest_call(item=item)
         taking.finish_work(self._device)  # A kernel's error belongs to the test that launched it.
 
     def _reporting_before_teardown(self, method: Callable[[], object]) -> Callable[[], object]:
@@ -138,7 +150,7 @@ class RankMain:
 
         @functools.wraps(method)
         def wrapper() -> object:
-            call = pytest.CallInfo.from_call(method, "call")
+            call = pytest.CallInfo.from_call(skip_codes.as_skips()(method), "call")
             if call.excinfo is None:
                 return call.result
             if not call.excinfo.errisinstance((unittest.SkipTest, pytest.skip.Exception)):

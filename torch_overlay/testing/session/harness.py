@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -20,7 +20,7 @@ from ..ranks.local import LocalStarter
 from ..sim.simulator import failing_on_races
 from . import internals, plugin_options
 from .effects import unobserved
-from .ranked_test import CannotRun, RankedTest, Starter
+from .ranked_test import CannotRun, RankedTest, Spec, Starter, has_ranks
 
 RANKED = pytest.StashKey[RankedTest]()
 MANY_TESTS = 20  # From here on, quicker forks pay for their preparation.
@@ -83,7 +83,7 @@ class Harness:
         not_probed = machine.build != "cpu" and self._config.getoption("ranks_device") == "cpu"
         if machine.gpus or not_probed or self.environment.device == "sim":
             # Once a plain test has used a GPU or run a backward pass here, forks are useless.
-            session.items.sort(key=lambda item: item.get_closest_marker("ranks") is None)
+            session.items.sort(key=lambda item: not has_ranks(item))
 
     def use(self, starter: Starter, launched: Sequence[Member] = ()) -> None:
         """Have a leader or a follower start the ranks."""
@@ -116,6 +116,11 @@ class Harness:
             if self._many:
                 warming.use_huge_pages()
         return self._starter
+
+    def run_body(self, item: pytest.Function, size: int, body: Callable[[int], None]) -> None:
+        __tracebackhide__ = True
+        item.stash[RANKED] = RankedTest(item, self._start())
+        item.stash[RANKED].run_body(Spec(size, self._config.getoption("ranks_timeout")), body)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:

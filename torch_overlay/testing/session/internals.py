@@ -83,6 +83,13 @@ def crash_message(report: Any) -> str:
     return ("AssertionError: " if crash.message.startswith("assert ") else "") + crash.message
 
 
+def rewrite_asserts(tree: Any, source: bytes, path: str) -> None:
+    """Make the module's failed asserts show their values."""
+    from _pytest.assertion import rewrite
+
+    rewrite.rewrite_asserts(tree, source, path)
+
+
 def is_async(function: Callable[..., object]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 

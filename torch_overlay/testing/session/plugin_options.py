@@ -56,6 +56,18 @@ def add(parser: pytest.Parser) -> None:
         help=f"the limit for a test whose mark sets none (default: {DEFAULT_TIMEOUT:g})",
     )
     option(
+        "--torch-tests",
+        dest="ranks_torch_tests",
+        action="store_true",
+        help="the files are PyTorch's own tests: run them unchanged, on these ranks and device",
+    )
+    option(
+        "--torch-tests-in",
+        dest="ranks_torch_tests_in",
+        metavar="NAME",
+        help="the same, but only for the files in folders of this name",
+    )
+    option(
         "--ranks-pool",
         metavar="NAME",
         help="share the GPUs with the other pytest runs on this machine that give this name",

@@ -10,6 +10,7 @@ import contextlib
 import math
 import re
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -24,6 +25,8 @@ from .failures import Failure, RanksDisagree, failures
 # A short timeout is meant for the test, not for starting ranks and their communicator.
 JOIN_TIMEOUT = 300.0
 BACKEND = pytest.StashKey[str]()  # the one that a test's ranks were given
+OWN_GROUP = pytest.StashKey[bool]()  # The test makes its process group by itself, if it needs one.
+BODY = pytest.StashKey[Callable[[int], None]]()  # What each rank calls, in place of the item.
 GLOO_GREETING = re.compile(r"(?m)^\[Gloo\] Rank \d+ is connected to \d+ peer ranks.*\n")
 
 
@@ -47,6 +50,10 @@ class Starter(Protocol):
         self, item: pytest.Function, spec: Spec, into: Supervisor, cleanup: contextlib.ExitStack
     ) -> None:
         """Add the test's ranks to ``into``, and what must outlive them to ``cleanup``."""
+
+
+def has_ranks(item: pytest.Item) -> bool:
+    return OWN_GROUP in item.stash or item.get_closest_marker("ranks") is not None
 
 
 def read_mark(mark: pytest.Mark, default_timeout: float) -> Spec:
@@ -82,18 +89,34 @@ class RankedTest:
         item = self._item
         mark = item.get_closest_marker("ranks")
         assert mark is not None
-        self._spec = read_mark(mark, item.config.getoption("ranks_timeout"))
+        spec = read_mark(mark, item.config.getoption("ranks_timeout"))
         internals.set_up_shared_fixtures(item)
+        self._join(spec, item.addfinalizer)
+        item.addfinalizer(self._teardown)
+        self._run(Phase.SETUP, spec.timeout)
+
+    def run_body(self, spec: Spec, body: Callable[[int], None]) -> None:
+        """From inside a test that pytest runs as usual: call ``body`` on each of some ranks."""
+        __tracebackhide__ = True
+        item = self._item
+        vars(item).update(setup=item.setup, runtest=item.runtest)  # as take_over() leaves it
+        item.stash[BODY] = body
+        with contextlib.ExitStack() as stack:
+            stack.callback(setattr, self, "_agreed", None)  # The test has the last word.
+            self._join(spec, stack.callback)
+            self._run(Phase.CALL, spec.timeout)
+
+    def _join(self, spec: Spec, afterwards: Callable[[Callable[[], None]], object]) -> None:
+        __tracebackhide__ = True
+        item, self._spec = self._item, spec
         self._replayer = Replayer(item)
         self._supervisor = Supervisor(self._spec.size)
         self._cleanup = contextlib.ExitStack()
-        item.addfinalizer(self._close)
+        afterwards(self._close)
         others = (t for t in threading.enumerate() if t is not threading.current_thread())
         self._threads = [thread.name for thread in others]
         self._starter.start(item, self._spec, self._supervisor, self._cleanup)
         self._run(Phase.JOIN, max(JOIN_TIMEOUT, self._spec.timeout))
-        item.addfinalizer(self._teardown)
-        self._run(Phase.SETUP, self._spec.timeout)
 
     def _call(self) -> None:
         __tracebackhide__ = True
@@ -151,7 +174,7 @@ class RankedTest:
             theirs = internals.deserialise(agreed)
             _copy_outcome(theirs, report)
             report.longrepr = theirs.longrepr
-        if found:
+        if found and (report.failed or BODY not in self._item.stash):
             if found[0].result is not None and found[0].result.report is not None:
                 _copy_outcome(internals.deserialise(found[0].result.report), report)
             accounts = [self._account(failure) for failure in found]

@@ -50,11 +50,11 @@ def install() -> None:
     dist.Backend.backend_capability["gloo"].append("sim")
 
 
-def seat(index: int, count: int) -> None:
-    """Give this rank one of ``count`` devices."""
+def seat(index: int, count: int | None) -> None:
+    """Give this rank one of ``count`` devices, or of as many as there are."""
     from . import library, torch_sim
 
-    library.device_count.value = count
+    library.device_count.value = count or library.device_count.value
     library.take_races()
     torch_sim.set_device(index)
 

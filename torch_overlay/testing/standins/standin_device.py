@@ -31,7 +31,7 @@ class Stream:
 
 
 _STREAM = Stream()
-_CUDA = types.SimpleNamespace(
+CUDA = types.SimpleNamespace(
     Event=Event,
     Stream=Stream,
     current_device=lambda: "cpu",
@@ -76,7 +76,7 @@ def _replace_in(packages: str | tuple[str, ...], **names: Any) -> None:
 
 
 def replace_cuda_in_fsdp1() -> None:
-    _replace_in(_FSDP1, cuda=_CUDA, device=_Device)
+    _replace_in(_FSDP1, cuda=CUDA, device=_Device)
     torch.Tensor.record_stream = _nothing
     torch.Tensor.cuda = lambda self, *args, **kwargs: self
 
@@ -90,7 +90,7 @@ def replace_cuda_in_fsdp1() -> None:
 
 
 def replace_cuda_in_fsdp2() -> None:
-    _replace_in(_FSDP2, cuda=_CUDA)
+    _replace_in(_FSDP2, cuda=CUDA)
     # It would pick a CUDA mesh for a caller who gives none.
     _replace_in(f"{_FSDP2[0]}._fsdp_init", cuda=torch.cuda)
 

@@ -1,0 +1,49 @@
+# Owner(s): ["oncall: distributed"]
+
+
+import torch
+from torch import nn
+from torch.distributed._composable.fsdp import fully_shard
+from torch.distributed.device_mesh import init_device_mesh
+from torch.testing._internal.common_utils import run_tests
+from torch.testing._internal.distributed._tensor.common_dtensor import (
+    DTensorTestBase,
+    with_comms,
+)
+
+
+class Towers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.a, self.b = (nn.Linear(4, 4) for _ in range(3))
+
+    def forward(self, x, names):
+        x = self.stem(x)
+        return sum(getattr(self, name)(x) for name in names).sum()
+
+
+class TestFSDP2HSDPPartialReduce(DTensorTestBase):
+    @property
+    def world_size(self):
+        return 2
+
+    @with_comms
+    def test_micro_batches_use_different_parameters(self):
+        model, x = (
+            Towers().to(self.device_type),
+            torch.ones(2, 4, device=self.device_type),
+        )
+        mesh = init_device_mesh(
+            self.device_type, (2, 1), mesh_dim_names=("replicate", "shard")
+        )
+        fully_shard(model, mesh=mesh)
+        model.set_requires_all_reduce(False)
+        model(x, "a").backward()
+        model.set_requires_all_reduce(True)
+        model(x, "b").backward()
+        self.assertIsNotNone(model.a.weight.grad)
+        self.assertIsNotNone(model.b.weight.grad)
+
+
+if __name__ == "__main__":
+    run_tests()

@@ -1,0 +1,1 @@
+"""Cherry-picks any change of PyTorch onto release branches, and proves it by its own tests."""

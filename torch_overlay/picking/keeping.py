@@ -1,0 +1,119 @@
+"""`pick --save-as`: a change as a fix folder, for `apply`, `run` and `wheel`."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+from torch_overlay.errors import OverlayError
+from torch_overlay.patchset import folders, mailbox, versions
+from torch_overlay.picking import entries, proving
+from torch_overlay.picking.changes import Change, about
+from torch_overlay.picking.picks import PickOutcome
+from torch_overlay.system import atomic
+from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout.git_trees import CommitTree, read_any
+from torch_overlay.verify import torch_suite
+
+Files = dict[str, bytes | None]
+
+_PULL_REQUEST = (
+    r"(?m)^Pull Request resolved: \S*github\.com/pytorch/pytorch/pull/(\d+)|\A.*\(#(\d+)\)$"
+)
+
+
+def place_for(name: str, parents: Sequence[Path]) -> Path:
+    """Before anything is picked."""
+    if len(parents) != 1:
+        raise OverlayError("--save-as needs one folder of fixes", "Name it with --patches DIR.")
+    if not folders.NAME.fullmatch(name):
+        raise OverlayError(f"{name!r} cannot name a fix", "Use letters, digits, dots and dashes.")
+    if (parents[0] / name).exists():
+        raise OverlayError(f"{parents[0] / name} exists", "Delete it, or choose another name.")
+    return parents[0] / name
+
+
+def save(
+    git: Git, changes: Sequence[Change], outcomes: Sequence[PickOutcome], folder: Path
+) -> list[str]:
+    """One patch as the change was written, and one for each release. Returns what is left out."""
+    commits = {"original": [change.source for change in changes]}
+    for outcome in outcomes:
+        if picked := [change.commit for change in outcome.changes if change.commit]:
+            commits[versions.minor(outcome.version) or "branch"] = picked
+    sides = {name: _sides(git, each) for name, each in commits.items()}
+    left_out = [path for path in sides["original"][1] if not _is_shipped(path)]
+    patches: dict[str, bytes] = {}
+    marks: list[str] = []  # a file that a release has if it has the code to be changed
+    for name, (before, after) in sides.items():
+        if shipped := {path: text for path, text in after.items() if _is_shipped(path)}:
+            patch = _patch(git, changes, before, shipped)
+            patches |= {} if patch in patches.values() else {f"{name}.patch": patch}
+            marks += [path for path in shipped if before[path] is not None][:1]
+    if not patches:
+        raise OverlayError(
+            "the change touches no Python file in torch/, so it cannot be a fix",
+            "Leave out --save-as. The branches have been picked onto all the same.",
+        )
+    tests, proofs = _tests(git, commits[list(commits)[-1]])
+    description = _description(git, changes, list(dict.fromkeys(marks)), proofs)
+    files = {**patches, **tests, "fix.toml": description.encode(errors="replace")}
+    atomic.write({folder / name: content for name, content in files.items()})
+    return [path for path in left_out if not path.startswith(("test/", "docs/"))]
+
+
+def _is_shipped(path: str) -> bool:
+    return path.startswith("torch/") and not path.startswith("torch/csrc/") and path.endswith(".py")
+
+
+def _sides(git: Git, commits: Sequence[str]) -> tuple[Files, Files]:
+    before: Files = {}
+    after: Files = {}
+    for commit in commits:
+        old, new = entries.sides(git, f"{commit}^", commit)
+        before = {path: entries.content(git, entry) for path, entry in old.items()} | before
+        after |= {path: entries.content(git, entry) for path, entry in new.items()}
+    return before, after
+
+
+def _patch(git: Git, changes: Sequence[Change], before: Files, after: Files) -> bytes:
+    message = "\n\n".join(about(git, change.source, "%B") for change in changes)
+    first = changes[0]
+    opening = f"From {first.origin or '0' * 40} Mon Sep 17 00:00:00 2001\n"
+    opening += about(git, first.source, "From: %an <%ae>%nDate: %aD") + "\n"
+    text = mailbox.format_patch(message.encode(errors="replace").decode(), before, after)
+    return opening.encode(errors="replace") + text.removeprefix(mailbox.OPENING)
+
+
+def _tests(git: Git, commits: Sequence[str]) -> tuple[Mapping[str, bytes], list[str]]:
+    """The change's own tests are the fix's proofs."""
+    files: dict[str, bytes] = {}
+    proofs: list[str] = []
+    for commit in commits:
+        for path, selection in proving.selections(git, f"{commit}^", commit).items():
+            path, read = torch_suite.runnable(path), partial(read_any, CommitTree(git, commit))
+            for each, content in torch_suite.with_helpers(read, [path]).items():
+                files[f"{torch_suite.FOLDER}/{PurePosixPath(each).name}"] = content
+            # One pattern for a test and its parameters, since each pattern has to match.
+            named = selection.patterns(f"{torch_suite.FOLDER}/{PurePosixPath(path).name}")[::2]
+            proofs += [f"{pattern}*" for pattern in named]
+    return files, proofs
+
+
+def _description(git: Git, changes: Sequence[Change], marks: list[str], proofs: list[str]) -> str:
+    def text(value: object) -> str:
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "")
+
+    first = changes[0]
+    lines = [f"format = {folders.FORMAT}", f"summary = {text(first.subject)}", "", "[picked]"]
+    lines += [f"author = {text(about(git, first.source, '%an <%ae>'))}"]
+    lines += [f"commits = {text([change.origin for change in changes if change.origin])}"]
+    if found := re.search(_PULL_REQUEST, about(git, first.source, "%B")):
+        lines += ["", "[upstream]", f"pr = {int(found[1] or found[2])}"]
+        lines += [f"commit = {text(first.origin)}"] if first.origin else []
+    if proofs:
+        lines += ["", "[[proof]]", f"tests = {text(list(dict.fromkeys(proofs)))}", "symptom = '.'"]
+    for path in marks:
+        lines += ["", "[[feature]]", f"path = {text(path)}"]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,1 @@
+"""Runs PyTorch's own distributed tests, unchanged, on our ranks. See docs/torch-tests.md."""

@@ -1,0 +1,42 @@
+"""`verify --torch-tests`: PyTorch's own tests, with no fix and with all the chosen ones."""
+
+from collections.abc import Mapping, Sequence
+
+from torch_overlay.verify import judging, rules
+from torch_overlay.verify.judging import Spoiled
+from torch_overlay.verify.results import Run, TorchRuns
+from torch_overlay.verify.running import Job, Runner
+from torch_overlay.verify.scheduling import Runs, Schedule, View
+
+_TRIES = 3  # Some of these tests are flaky, so one that got worse has to do so again and again.
+
+
+def compare(
+    runner: Runner, schedule: Schedule, tests: Sequence[str], files: Mapping[str, bytes]
+) -> tuple[TorchRuns, dict[str, Spoiled]]:
+    """The two runs, and for each fix the tests that it makes worse."""
+    root = runner.lend_torch_tests(files)
+
+    def run_on(views: Sequence[View], patterns: Sequence[str], times: int = 1) -> Runs:
+        chosen = {view: schedule.jobs[view] for view in views if patterns}
+        passes = dict.fromkeys(patterns, times)
+        jobs = [
+            Job(
+                f"PyTorch's tests, {job.label}",
+                job.changes,
+                tuple(patterns),
+                passes=passes,
+                root=root,
+            )
+            for job in chosen.values()
+        ]
+        return dict.fromkeys(views, Run()) | dict(zip(chosen, runner.run(jobs), strict=True))
+
+    ends = [schedule.start, schedule.end]
+    before, after = map(run_on(ends, tests).__getitem__, ends)
+    suspects = list(rules.got_worse(before, after, tuple(tests)))
+    again = run_on(ends, suspects, _TRIES)
+    worse = rules.got_worse(again[schedule.start], again[schedule.end], tuple(suspects))
+    worse = {t: how for t, how in worse.items() if not again[schedule.start].tests[t].is_flaky}
+    alone = run_on([view for pair in schedule.pairs.values() for view in pair], list(worse))
+    return TorchRuns(before, after, worse), judging.blame(schedule, again | alone, worse)
