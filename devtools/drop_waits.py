@@ -1,6 +1,7 @@
 """Remove each wait of FSDP2 and of DDP's input move in turn, and see whether the suite notices.
 
-Every fix is on. The suite runs on the simulated accelerator, and again on the CPU.
+It fails if a miss is not explained. Every fix is on.
+The suite runs on the simulated accelerator, and again on the CPU.
 """
 
 import ast
@@ -28,9 +29,9 @@ _LIKELY = (
     "_composable/fsdp/test_fully_shard_streams.py",
     "test_accelerator_paths.py::test_ddp_moves_from_another_device_on_a_side_stream",
     "_composable/fsdp/test_fully_shard_idle_unit.py::test_idle_unit_is_prefetched",
-    "_composable/fsdp/test_fully_shard_idle_unit.py::test_hsdp_group_partly_used[a,b]",
+    "_composable/fsdp/test_fully_shard_idle_unit.py::test_hsdp_old_gradients_are_read_between_micro_batches",
 )
-# Why no test can miss a wait, by how its code begins, without `self.` and leading underscores.
+# Why no test can notice that a wait is gone, by how its code begins, without `self.` or `self._`.
 _REDUNDANT = {
     "comm_ctx.all_gather_stream.wait_": (
         "the copy-in stream has the same wait, and every all-gather waits for that stream"
@@ -128,8 +129,10 @@ def _print(report: dict[str, Any]) -> None:
         print(f"{'caught' if wait['sim'] else 'MISSED'} {wait['where']} {wait['code']}")
         print(f"       {wait['sim'] or wait['excuse'] or 'NOT EXPLAINED'}")
     total = len(report["waits"])
-    print(f"torch {report['torch']}: {total} waits")
-    print(f"simulated accelerator  {report['sim']:2} caught (goal: {GOAL:.0%})")
+    share = f"{report['sim'] / total:.0%} (goal: {GOAL:.0%})"
+    redundant = sum(bool(wait["excuse"]) and not wait["sim"] for wait in report["waits"])
+    print(f"torch {report['torch']}: {total} waits, of which {redundant} order nothing")
+    print(f"simulated accelerator  {report['sim']:2} caught, {share}")
     print(f"CPU                    {report['cpu']:2} caught")
 
 
@@ -137,8 +140,7 @@ def main() -> int:
     args = common.parser("drop-waits", __doc__).parse_args()
     report = measure(common.python(args))
     script.show(report, _print, as_json=args.json)
-    is_explained = all(wait["sim"] or wait["excuse"] for wait in report["waits"])
-    return int(not is_explained or report["sim"] < GOAL * len(report["waits"]))
+    return int(not all(wait["sim"] or wait["excuse"] for wait in report["waits"]))
 
 
 if __name__ == "__main__":

@@ -51,8 +51,13 @@ def test_ddp_moves_from_another_device_on_a_side_stream(world, accelerator, kind
     kind = KINDS[kind]
     model, reference = twin_models(lambda: Relay(kind), device=world.device)
 
-    def backward(module, x):
-        relay_loss(kind)(module, x if module is reference else x.to(other)).backward()
+    # Made once: a copy to that device at every step would order the streams by itself.
+    there = torch.ones(4, WIDTH, device=other)
+
+    def backward(module, _):
+        relay_loss(kind)(
+            module, there.to(world.device) if module is reference else there
+        ).backward()
 
     assert_runs_ahead_alike(releases.wrap_ddp(model, world.device), reference, world, backward)
 

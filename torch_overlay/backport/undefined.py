@@ -10,10 +10,11 @@ def since(git: Git, commit: str) -> list[str]:
     """A line for each fault that the work tree's Python files have, and that commit's had not."""
     found = []
     for path in git.fields("diff-index", "-z", "--name-only", commit, "--", "*.py"):
-        ours, theirs = (
-            _parsed(git.attempt("cat-file", "blob", f"{side}:{path}").stdout)
+        old, new = (
+            git.attempt("cat-file", "blob", f"{side}:{path}").stdout
             for side in (commit, "CHERRY_PICK_HEAD")
         )
+        ours, theirs = _parsed(old or new), _parsed(new)
         merged = _parsed(FolderTree(git.folder).read(path) or b"")
         if ours and not merged:
             found.append(f"{path} is not valid Python")

@@ -20,7 +20,7 @@ def listing(git: Git, commit: str) -> dict[str, Entry]:
 
 def sides(git: Git, old: str, new: str) -> tuple[dict[str, Entry | None], dict[str, Entry | None]]:
     """The files that differ between two commits or trees, as in each."""
-    words = git.fields("diff-tree", "-rz", "--no-renames", old, new)
+    words = git.fields("diff-tree", "-r", "-z", "--no-renames", old, new)
     rows = {path: row[1:].split() for row, path in zip(words[::2], words[1::2], strict=True)}
 
     def side(n: int) -> dict[str, Entry | None]:

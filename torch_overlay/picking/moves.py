@@ -54,6 +54,6 @@ def _by_name(git: Git, path: str, entry: Entry, there: Mapping[str, Entry]) -> s
 
 
 def _renamed(git: Git, old: str, new: str) -> dict[str, str]:
-    options = ("-rz", "-M", "-l20000", "--name-status", "--diff-filter=R")
+    options = ("-r", "-z", "-M", "-l20000", "--name-status", "--diff-filter=R")
     words = git.fields("diff-tree", *options, old, new)
     return dict(zip(words[1::3], words[2::3], strict=True))

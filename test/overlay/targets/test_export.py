@@ -25,7 +25,8 @@ def test_git_am_and_patch_give_what_apply_gives(repo, own, tmp_path, release):
     patch(by_patch.root, tmp_path / "out")
     repo.overlay("apply", *own)
     assert repo.git("status", "--porcelain")
-    assert by_am.files() == by_patch.files() == repo.files()
+    assert by_am.files() == by_patch.files()
+    assert {p: c for p, c in by_am.files().items() if not p.startswith("test/")} == repo.files()
 
 
 @pytest.mark.skipif(not shutil.which("quilt"), reason="quilt is not installed")

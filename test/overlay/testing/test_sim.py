@@ -29,7 +29,7 @@ def test_every_race_fails_and_nothing_else_does(tmp_path, torch_python):
     assert "simulated, so this is no run on CUDA or ROCm" in run.output
     environment = run.results["environment"]
     assert (environment["device"], environment["simulated"]) == ("sim", True)
-    assert environment["backends"] == {"simccl": 10}
+    assert environment["backends"] == {"simccl": 11}
 
 
 def test_verify_proves_a_fix_there_and_says_simulated(real_install, tmp_path):

@@ -17,7 +17,8 @@ _IN_FP32 = """binary_cross_entropy_with_logits cosine_similarity cumsum exp grou
     nll_loss2d pow.Tensor_Scalar pow.Tensor_Tensor reciprocal rsqrt smooth_l1_loss softmax.int
     softplus sum sum.dim_IntList"""
 
-_ATEN = torch.library.Library("aten", "IMPL")  # Its kernels last as long as it does.
+# Their kernels last as long as they do.
+_ATEN, _ANY = torch.library.Library("aten", "IMPL"), torch.library.Library("_", "IMPL")
 
 
 def _autocast(name: str, dtype: torch.dtype | None, *args: Any, **kwargs: Any) -> Any:
@@ -51,10 +52,84 @@ def _gru_cell(x: Any, h: Any, state: Any, x_bias: Any = None, h_bias: Any = None
     return torch.lerp(new, state, (x_update + h_update).sigmoid()), new
 
 
+def _by_channel(values: Any, like: torch.Tensor) -> Any:
+    return values.view(1, -1, *[1] * (like.dim() - 2))
+
+
+def _other_dims(x: torch.Tensor) -> list[int]:
+    return [0, *range(2, x.dim())]
+
+
+def _widened(x: torch.Tensor) -> torch.Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _statistics(x: Any, eps: float) -> Any:
+    variance, mean = torch.var_mean(_widened(x), _other_dims(x), correction=0)
+    return mean, (variance + eps).rsqrt()
+
+
+def _joint_statistics(
+    x: Any,
+    means: Any,
+    scales: Any,
+    kept_mean: Any,
+    kept_variance: Any,
+    momentum: float,
+    eps: float,
+    counts: Any,
+) -> Any:
+    """From each rank's mean, inverse deviation and count. It updates the running ones too."""
+    total = counts.to(means.dtype).sum()
+    shares = (counts.to(means.dtype) / total).unsqueeze(1)
+    mean = (shares * means).sum(0)
+    variance = (shares * (scales.pow(-2) - eps + (means - mean).square())).sum(0)
+    for kept, new in ((kept_mean, mean), (kept_variance, variance * total / (total - 1))):
+        if kept is not None:
+            kept.data.lerp_(new.to(kept.dtype), momentum)
+    return mean, (variance + eps).rsqrt()
+
+
+def _normalize(x: Any, weight: Any, bias: Any, mean: Any, scale: Any, eps: float) -> Any:
+    scale = scale if weight is None else scale * weight
+    shift = _biased(-mean * scale, bias)
+    return (x * _by_channel(scale, x) + _by_channel(shift, x)).to(x.dtype)
+
+
+def _gradient_sums(grad: Any, x: Any, mean: Any, scale: Any, weight: Any, *wanted: bool) -> Any:
+    plain = _widened(grad).sum(_other_dims(x))
+    centred = (grad * (x - _by_channel(mean, x))).sum(_other_dims(x))
+    dtype = plain.dtype if weight is None else weight.dtype
+    return plain, centred, (centred * scale).to(dtype), plain.to(dtype, copy=True)
+
+
+def _input_gradient(
+    grad: Any, x: Any, mean: Any, scale: Any, weight: Any, plain: Any, centred: Any, counts: Any
+) -> Any:
+    total, outer = counts.sum(), scale if weight is None else scale * weight
+    slope = _by_channel(scale.square() * centred / total, x)
+    inner = grad - _by_channel(plain / total, x) - (x - _by_channel(mean, x)) * slope
+    return (inner * _by_channel(outer, x)).to(x.dtype)
+
+
+# The parts of SyncBatchNorm, which has its own backward.
+_BATCH_NORM = {
+    "stats": _statistics,
+    "gather_stats_with_counts": _joint_statistics,
+    "elemt": _normalize,
+    "backward_reduce": _gradient_sums,
+    "backward_elemt": _input_gradient,
+}
+
+
 def register() -> None:
+    if not torch._C._dispatch_has_backend_fallback(torch._C.DispatchKey.AutogradPrivateUse1):
+        _ANY.fallback(torch.library.fallthrough_kernel, "AutogradPrivateUse1")
     for names, dtype in ((_IN_LOW_PRECISION, None), (_IN_FP32, torch.float32)):
         for name in names.split():
             _ATEN.impl(name, functools.partial(_autocast, name, dtype), "AutocastPrivateUse1")
+    for name, kernel in _BATCH_NORM.items():
+        _ATEN.impl(f"batch_norm_{name}", kernel, "PrivateUse1")
     for key in ("AutogradPrivateUse1", "PrivateUse1"):
         _ATEN.impl("_thnn_fused_lstm_cell", _lstm_cell, key)
         _ATEN.impl("_thnn_fused_gru_cell", _gru_cell, key)

@@ -16,24 +16,24 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
     """CPU work is finished when its call returns, so there is never anything to wait for."""
 
 
-class Event:
+class IdleEvent:
     __init__ = record = wait = synchronize = _nothing
 
     def query(self) -> bool:
         return True
 
 
-class Stream:
+class IdleStream:
     __init__ = wait_stream = wait_event = synchronize = _nothing
 
-    def record_event(self, event: Event | None = None) -> Event:
-        return event or Event()
+    def record_event(self, event: IdleEvent | None = None) -> IdleEvent:
+        return event or IdleEvent()
 
 
-_STREAM = Stream()
+_STREAM = IdleStream()
 CUDA = types.SimpleNamespace(
-    Event=Event,
-    Stream=Stream,
+    Event=IdleEvent,
+    Stream=IdleStream,
     current_device=lambda: "cpu",
     current_stream=lambda device=None: _STREAM,
     device_count=lambda: 1,
@@ -98,10 +98,10 @@ def replace_cuda_in_fsdp2() -> None:
 def complete_cpu_streams() -> None:
     """Give ``torch.cpu`` the parts of the stream interface that it gained later."""
     if not hasattr(torch.cpu, "Event"):
-        torch.cpu.Event = Event
+        torch.cpu.Event = IdleEvent
     # In 2.7 record_event exists but returns None, which HSDP's backward refuses.
     for method in ("__init__", "wait_stream", "wait_event", "record_event"):
-        setattr(torch.cpu.Stream, method, getattr(Stream, method))
+        setattr(torch.cpu.Stream, method, getattr(IdleStream, method))
 
 
 def keep_versions_in_copy_out() -> None:

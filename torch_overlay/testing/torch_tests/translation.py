@@ -66,6 +66,8 @@ class _Translator(ast.NodeTransformer):
             return _ours(node.attr)
         if node.attr == "is_cuda":
             return ast.Call(_ours("holds"), [node.value], [])
+        if node.attr == "NCCL" and self._names.kind == "sim":  # of `dist.Backend`
+            return _ours("backend")
         if node.attr == "is_nccl_available":
             return ast.Attribute(_ours("cuda"), "is_available", ast.Load())
         return ast.Call(_ours("lacking_nccl"), [], []) if node.attr == "ProcessGroupNCCL" else node

@@ -8,7 +8,15 @@ from micro_batches import assert_accumulates_alike
 from torch import nn
 
 from torch_overlay.testing import releases
-from torch_overlay.testing.twins import BF16, FP32, WIDTH, no_sync, shard, twin_models
+from torch_overlay.testing.twins import (
+    BF16,
+    FP32,
+    WIDTH,
+    assert_same_gradients,
+    no_sync,
+    shard,
+    twin_models,
+)
 
 pytestmark = releases.needs_release((2, 6), "FSDP2 is absent, or a prototype that we leave as is")
 
@@ -182,6 +190,22 @@ def test_hsdp_units_run_in_some_micro_batches(world, defer):
 @pytest.mark.parametrize("schedule", ["a,b", "c,ac,a,", "abc,abc"])
 def test_hsdp_group_partly_used(world, schedule):
     check(world, schedule.split(","), units=root_only, defer=no_all_reduce, mesh=hsdp_mesh(world))
+
+
+@pytest.mark.ranks(2)
+def test_hsdp_old_gradients_are_read_between_micro_batches(world):
+    """Padding the partial output must not reuse their memory while that read is pending."""
+    model, reference = twin_models(Towers, device=world.device)
+    shard(model, hsdp_mesh(world), [])
+    x = torch.ones(4, WIDTH, device=world.device)
+    model(x, "a").sum().backward()
+    with no_all_reduce(model):
+        model(x, "a").sum().backward()
+    model.stem.weight.grad.to_local().norm()
+    model.zero_grad()
+    model(x, "b").sum().backward()
+    (reference(x, "a").sum() + reference(x, "b").sum()).backward()
+    assert_same_gradients(model, reference)
 
 
 @pytest.mark.ranks(4)

@@ -6,7 +6,14 @@ from torch import nn
 from unpaused_training import assert_runs_ahead_alike, backward_once
 
 from torch_overlay.testing import releases
-from torch_overlay.testing.twins import WIDTH, Stack, no_sync, shard, twin_models
+from torch_overlay.testing.twins import (
+    WIDTH,
+    Stack,
+    assert_same_gradients,
+    no_sync,
+    shard,
+    twin_models,
+)
 
 pytestmark = [
     releases.needs_release((2, 6), "FSDP2 is absent, or names torch.cuda"),
@@ -83,6 +90,22 @@ def test_prefetch_that_is_never_used(world):
     with torch.no_grad():
         model.blocks[0][0].weight.mul_(1)
     torch.testing.assert_close(model(x), reference(x))
+
+
+def test_stages_that_share_their_streams(world):
+    """The frozen stage ends the backward, and so frees what the other's reduction reads."""
+    share = releases.find("share_comm_ctx", "torch.distributed.fsdp")
+    if share is None:
+        pytest.skip(f"torch {torch.__version__} has no share_comm_ctx")
+    (trained, reference), (frozen, _) = sharded_twins(world), sharded_twins(world)
+    x = torch.ones(4, WIDTH, device=world.device, requires_grad=True)
+    frozen.requires_grad_(False)
+    share([each for stage in (trained, frozen) for each in (stage, *stage.blocks)])
+    trained.set_is_last_backward(False)
+    for loss in [stage(x).sum() for stage in (trained, frozen, reference)]:
+        loss.backward()
+    streams(world).synchronize()
+    assert_same_gradients(trained, reference)
 
 
 def test_cpu_offload(world):

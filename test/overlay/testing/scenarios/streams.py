@@ -277,6 +277,21 @@ def test_layers_compute_as_on_the_cpu(build):
         torch.testing.assert_close(ours.grad.cpu(), theirs.grad)
 
 
+@two_ranks
+def test_sync_batch_norm_equals_one_batch(world):
+    torch.manual_seed(0)
+    x, plain = torch.randn(6, 3, 2, requires_grad=True), nn.BatchNorm1d(3)
+    nn.init.uniform_(plain.weight)
+    synced = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(plain)).to("sim")
+    rows = slice(0, 2) if world.rank else slice(2, 6)
+    share = x.detach()[rows].to("sim").requires_grad_()
+    plain(x).sin().sum().backward()
+    synced(share).sin().sum().backward()
+    dist.all_reduce(synced.weight.grad)
+    ours = [each.cpu() for each in (share.grad, synced.weight.grad, synced.running_var)]
+    torch.testing.assert_close(ours, [x.grad[rows], plain.weight.grad, plain.running_var])
+
+
 def test_random_numbers():
     torch.manual_seed(1)
     cpu_state, first, second = torch.get_rng_state(), ones().normal_(), ones().normal_()

@@ -126,6 +126,8 @@ inline void communicate(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   Launch launch(schema.name(), stream);
   std::vector<std::pair<Allocation*, bool>> used;
   std::vector<Tensor> outputs;
+  const bool is_flat =
+      schema.name().rfind("c10d::_", 0) == 0 || schema.name().find("_tensor_") != std::string::npos;
   for (size_t index = 0; index < count; ++index) {
     // The first argument is what a collective writes.
     const bool writes = index == 0 && schema.name() != "c10d::send";
@@ -139,7 +141,8 @@ inline void communicate(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
       if (index == 0) {
         outputs.push_back(tensor);
       }
-      return on_host(tensor);
+      // NCCL takes these as flat buffers of any shape. gloo would split them along dimension 0.
+      return is_flat && tensor.is_contiguous() ? on_host(tensor).view(-1) : on_host(tensor);
     });
   }
   op.redispatchBoxed(keys, stack);
