@@ -1,9 +1,9 @@
-# Copy to .github/workflows/torch-overlay.yml in your fork. See docs/ci.md.
+# Copy to .github/workflows/torch-overlay.yml in your fork of PyTorch. See docs/ci.md.
 name: torch-overlay
 
 on:
   push:
-    branches: [main]
+    branches: ["release/**", "backport/**"]
   pull_request:
   workflow_dispatch:
 
@@ -14,32 +14,43 @@ concurrency:
   group: ${{ github.workflow }}-${{ github.ref }}
   cancel-in-progress: true
 
+env:
+  # A repository variable: what pip installs torch-overlay from, such as a git+https address.
+  TORCH_OVERLAY: ${{ vars.TORCH_OVERLAY }}
+
 jobs:
-  cpu:
+  without-a-gpu:
     runs-on: ubuntu-latest
     timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
-        torch: ["2.8.0", "2.10.0"]
+        device: ${{ fromJSON(vars.DEVICES || '["cpu"]') }}
+    env:
+      DEVICE: ${{ matrix.device }}
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.12"
-      - name: Prove the fixes
-        env:
-          TORCH: ${{ matrix.torch }}
+          python-version: "3.11"
+      - name: Install the torch of this branch's release
+        run: python3 -m pip install numpy "torch==$(cut -d. -f1,2 version.txt).*"
+      - name: Install torch-overlay
         run: |
-          python=$(scripts/env "$TORCH")
-          ci/run cpu --python "$python"
+          python3 -m venv "$RUNNER_TEMP/tool"
+          "$RUNNER_TEMP/tool/bin/pip" install "${TORCH_OVERLAY:?Set this repository variable}"
+      - name: Prove the fixes on this branch
+        run: |
+          "$RUNNER_TEMP/tool/bin/torch-overlay" verify --checkout . --python python3 \
+            --device "$DEVICE" --require-devices \
+            --report "$GITHUB_STEP_SUMMARY" --junit-xml "$RUNNER_TEMP/results.xml"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
-          name: cpu-${{ matrix.torch }}
-          path: ci-reports
+          name: ${{ matrix.device }}
+          path: ${{ runner.temp }}/results.xml
 
   gpu:
     # GPU_DEVICES is a repository variable such as ["cuda", "rocm"]. A pull request's code must
@@ -57,23 +68,17 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
-      - name: Build the image
-        run: docker build -f "ci/$DEVICE.Dockerfile" -t "torch-overlay-$DEVICE" .
-      - name: Prove the fixes
+      - name: Install torch-overlay
         run: |
-          if [ "$DEVICE" = cuda ]; then
-            gpus=(--gpus all)
-          else
-            gpus=(--device /dev/kfd --device /dev/dri --group-add video)
-          fi
-          mkdir -p ci-reports
-          docker run --rm --init --shm-size 8g "${gpus[@]}" \
-            -v "$PWD/ci-reports:/reports" "torch-overlay-$DEVICE"
-      - name: Show the report
-        if: ${{ !cancelled() && hashFiles('ci-reports/*.md') != '' }}
-        run: cat "ci-reports/$DEVICE.md" >>"$GITHUB_STEP_SUMMARY"
+          python3 -m venv "$RUNNER_TEMP/tool"
+          "$RUNNER_TEMP/tool/bin/pip" install "${TORCH_OVERLAY:?Set this repository variable}"
+      - name: Prove the fixes on this branch
+        run: |
+          "$RUNNER_TEMP/tool/bin/torch-overlay" verify --checkout . --python python3 \
+            --device "$DEVICE" --require-devices \
+            --report "$GITHUB_STEP_SUMMARY" --junit-xml "$RUNNER_TEMP/results.xml"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
           name: ${{ matrix.device }}
-          path: ci-reports
+          path: ${{ runner.temp }}/results.xml

@@ -1,6 +1,7 @@
 """ci/run and the workflow."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+
+from devtools import release_repo
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -61,3 +64,21 @@ def test_the_images_own_entrypoint_goes_first(tmp_path, has_one):
     variables = os.environ | {"BASE_ENTRYPOINT": str(theirs)}
     done = subprocess.run([ROOT / "ci/entrypoint", "tpu"], env=variables, capture_output=True)
     assert (done.stdout, done.stderr[:13]) == (b"compatible\n" * has_one, b"usage: ci/run")
+
+
+@pytest.mark.slow
+def test_the_workflows_proof_runs_in_a_fork(surroundings, tmp_path, torch_python, from_a_wheel):
+    text = (ROOT / "ci/github-workflow.yml").read_text()
+    step = re.search(r"Prove the fixes.*\n +run: \|\n((?: {10}.*\n)+)", text)[1]
+    release_repo.build_releases(tmp_path / "fork", ["2.10"], release_repo.catalog_paths())
+    (tmp_path / "tool").symlink_to(from_a_wheel)
+    variables = {
+        "PATH": f"{torch_python.parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(from_a_wheel),
+        "RUNNER_TEMP": str(tmp_path),
+        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"),
+        "DEVICE": "cpu",
+    }
+    command = ["bash", "-ec", f"{step.rstrip()} --quick no-shard-grad-mask"]
+    subprocess.run(command, cwd=tmp_path / "fork", env=os.environ | variables, check=True)
+    assert "no-shard-grad-mask: proven" in (tmp_path / "summary.md").read_text()

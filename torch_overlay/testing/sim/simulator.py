@@ -12,7 +12,7 @@ import pytest
 from ..devices.seating import SIM_BACKEND
 from .compiling import CannotSimulate
 
-FIRST_RELEASE = (2, 6)
+FIRST_RELEASE = (2, 8)  # Before it, FSDP2 and DDP name CUDA in some of their accelerator paths.
 
 
 class StreamRace(AssertionError):

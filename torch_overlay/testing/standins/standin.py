@@ -25,18 +25,17 @@ class StandIn:
         return self.releases[0] <= RELEASE <= self.releases[1]
 
 
-_OVER_GLOO = ("cpu", "sim")
 # Later entries build on earlier ones.
 STAND_INS = (
     StandIn("cuda-in-fsdp1", standin_device.replace_cuda_in_fsdp1, ((1, 12), (2, 0))),
     StandIn("cuda-in-fsdp2", standin_device.replace_cuda_in_fsdp2, ((2, 3), (2, 5))),
     StandIn("cpu-streams", standin_device.complete_cpu_streams, ((2, 1), (2, 1))),
     StandIn("cpu-streams", standin_device.complete_cpu_streams, ((2, 6), (2, 7))),
-    StandIn("copy-out", standin_device.keep_versions_in_copy_out, ((2, 3), (2, 6)), _OVER_GLOO),
+    StandIn("copy-out", standin_device.keep_versions_in_copy_out, ((2, 3), (2, 6))),
     StandIn("gloo-bf16", standin_gloo.add_bf16),
     StandIn("gloo-tensor-collectives", standin_gloo.add_tensor_collectives),
     # Only FSDP2 asks for an average.
-    StandIn("gloo-average", standin_gloo.add_average, None, _OVER_GLOO * HAS_FSDP2),
+    StandIn("gloo-average", standin_gloo.add_average, None, ("cpu", "sim") * HAS_FSDP2),
 )
 
 
