@@ -144,7 +144,7 @@ class Backport:
         outcome.commit = self._topic.start()
         planned = self._plan(outcome.commit)
         if _has_work(planned) and (tip := self._topic.diverged_tip()):
-            outcome.commit, planned, outcome.note = tip, self._plan(tip), self._topic.is_behind
+            outcome.commit, planned, outcome.note = tip, self._plan(tip), self._topic.lag_note
         outcome.statuses = {status.fix.name: status for status in planned.statuses}
         if not _has_work(planned):
             return

@@ -37,10 +37,12 @@ class Topic:
         tip = self.tip()
         if not tip or tip == self.start() or self.repository.contains(self.branch.commit, tip):
             return None
+        if self.branch.own_topic:  # It may be another release's branch, named by mistake.
+            raise OverlayError(self.lag_note, "Nothing was changed. Or choose another --topic.")
         return tip
 
     @property
-    def is_behind(self) -> str:
+    def lag_note(self) -> str:
         return (
             f"{self.name} lacks the newest commits of {self.branch.name}: "
             "rebase it, or delete it and run this again"

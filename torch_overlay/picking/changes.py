@@ -30,6 +30,7 @@ class Change:
     subject: str
     state: Progress = Progress.WAITING
     commit: str = ""  # on the topic branch
+    parent: str = ""  # the commit that it was put on
     moved: dict[str, str] = field(default_factory=dict)  # where the branch has its files
 
     def __post_init__(self) -> None:

@@ -39,9 +39,6 @@ def as_commits(
     listings = {commit: entries.listing(git, commit) for commit in places}
     for mail in mails:
         origin = mail[5:45].decode()
-        if repository.commit_of(f"{origin}^"):
-            yield origin, origin
-            continue
         author, message, patch = _opened(git, mail)
         before: dict[str, Entry | None] = {}
         after: dict[str, Entry | None] = {}

@@ -39,7 +39,7 @@ class Pick:
                 self._describe_stop(scratch, outcome)
                 return outcome
             start = topic.diverged_tip() or topic.start()
-            outcome.note = topic.is_behind if topic.diverged_tip() else ""
+            outcome.note = topic.lag_note if topic.diverged_tip() else ""
             scratch = scratches.create(topic.repository, topic.name, start, [])
             try:
                 self._carry_on(scratch, outcome)
@@ -65,7 +65,7 @@ class Pick:
                 merging.conclude(git, self.topic.branch.commit, "pick")
                 head = git.text("rev-parse", "HEAD")
                 # The user may have run `git cherry-pick --skip` there.
-                is_made = about(git, head, "%s") == stopped.subject
+                is_made = head != stopped.parent
                 stopped.state = Progress.PICKED if is_made else Progress.SKIPPED
                 stopped.commit = head * is_made
             outcome.result, outcome.conflicts = BranchResult.UNCHANGED, []
@@ -115,7 +115,7 @@ class Pick:
 
     def _pick(self, scratch: Scratch, git: Git, change: Change, outcome: PickOutcome) -> list[str]:
         """Commit the change, unless the branch has it. Returns the files in conflict."""
-        head = git.text("rev-parse", "HEAD")
+        head = change.parent = git.text("rev-parse", "HEAD")
         if standing := self._standing(git, change, head):
             is_on_topic = not self.topic.repository.contains(self.topic.branch.commit, standing)
             change.state, change.commit = Progress.PRESENT, standing * is_on_topic

@@ -107,11 +107,12 @@ def _prove(
         ]
     )
 
-    def is_chosen(test: str) -> bool:
-        return test in files or files[test.partition("::")[0]].has(test)
+    def is_chosen(test: str, outcome: CaseResult) -> bool:
+        """An error or a skip may stand in place of a whole file or class."""
+        return test in files or outcome.name == "error" or files[test.partition("::")[0]].has(test)
 
     before, after = (
-        replace(run, tests={t: o for t, o in run.tests.items() if is_chosen(t)}) for run in runs
+        replace(run, tests={t: o for t, o in run.tests.items() if is_chosen(t, o)}) for run in runs
     )
     showing = Showing(group, Verdict.PROVEN, "", before, after, layer)
     verdict, reason = _judge(showing)

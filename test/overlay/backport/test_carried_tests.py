@@ -82,7 +82,7 @@ def test_topic_names(repo, backport):
     done = backport(repo, "--topic", "all", "--json", onto=(BRANCH, "release/2.8"))
     assert [each["topic"] for each in done.json["branches"]] == [f"all/{BRANCH}", "all/release/2.8"]
     before = repo.whole_state()
-    for name in (BRANCH, "no good", "fixes/below"):
+    for name in (BRANCH, "release/2.5", "no good", "fixes/below"):
         backport(repo, "--topic", name, expect=2)
     assert repo.whole_state() == before
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ..repos import BRANCH, KNOBS, STOCK, TOPIC, install_of, overlay, tuned
+from ..repos import BRANCH, KNOBS, STOCK, TOPIC, Repo, install_of, overlay, tuned
 
 AUTHOR = "Zoë Upstream <zoe@example.invalid>"
 MESSAGE = """[Knobs] Tune a knöb
@@ -137,6 +137,22 @@ def test_a_conflict_stops_one_branch(repo, change, step, subjects):
     if step == "--continue":
         assert repo.show(TOPIC) == tuned(STOCK, 10, "merged")
         assert states(repo.overlay("pick", "--json", "--onto", BRANCH, change)) == [["present"]]
+
+
+def test_a_resolution_that_the_user_committed_and_reworded_is_kept(repo, change):
+    repo.commit({KNOBS: tuned(STOCK, 10, "forked")})
+    done = repo.overlay("pick", "--json", "--onto", BRANCH, change, expect=1)
+    Repo(Path(done.branch["work_tree"])).write(KNOBS, tuned(STOCK, 10, "merged"))
+    Repo(Path(done.branch["work_tree"])).git("commit", "-q", "-m", "Mine", "-i", KNOBS)
+    repo.overlay("pick", "--continue")
+    assert repo.show(TOPIC) == tuned(STOCK, 10, "merged")
+
+
+def test_a_patch_file_that_was_edited_is_taken_as_it_is(repo, change, tmp_path):
+    text = repo.git("format-patch", "--stdout", "main^!") + "\n"
+    (tmp_path / "a.patch").write_text(text.replace("tuned_value", "edited_value"))
+    repo.overlay("pick", "--onto", BRANCH, tmp_path / "a.patch")
+    assert repo.show(TOPIC) == tuned(STOCK, 10, "edited")
 
 
 def test_a_failing_hook_leaves_nothing(repo, change):

@@ -68,7 +68,7 @@ def test_only_a_commit_whose_test_fails_without_it_is_proven(surroundings, tmp_p
     assert all("mismatched release" in each["reason"] for each in there)
     body = (tmp_path / "release-2.10.md").read_text()
     assert "    AssertionError: " in body and "<none> counted" in body
-    assert "Laid over the install" in body and "fsdp\\_state.py" in body.replace("_s", "\\_s")
+    assert "Laid over the install" in body and "fsdp_state.py" in body
     assert all(commit in body for commit in repo.git("rev-list", f"{BRANCH}..{TOPIC}").split())
 
 

@@ -33,10 +33,6 @@ def is_view(folder: str) -> bool:
     return os.path.exists(os.path.join(folder, MANIFEST))
 
 
-def _is_checkout(folder: str) -> bool:
-    return os.path.exists(os.path.join(folder, "version.txt")) and not is_view(folder)
-
-
 class _NothingHere:
     def find_spec(self, name: str, target: Any = None) -> None:
         return None
@@ -67,7 +63,7 @@ class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
         if name in ("torch", "torchgen", "functorch") and INSTALL_FIRST in os.environ:
             _hide_views()
-            found = PathFinder.find_spec(name, [e for e in sys.path if not _is_checkout(e)])
+            found = PathFinder.find_spec(name, [e for e in sys.path if not self._is_checkout(e)])
             if name == "torch" and not self.asking:
                 self._locate()
             return found
@@ -83,6 +79,10 @@ class _Finder:
             _redirect_source_lookups()
         _copies[original] = copy
         return spec_from_file_location(name, original, loader=_Loader(name, original))
+
+    def _is_checkout(self, folder: str) -> bool:
+        is_install = os.path.realpath(os.path.join(folder, "torch")) == self.package
+        return not is_install and os.path.exists(os.path.join(folder, "version.txt"))
 
     def _locate(self) -> None:
         self.asking = True

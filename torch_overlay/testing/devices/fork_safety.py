@@ -31,7 +31,10 @@ def counting_apart(count: Callable[[], int]) -> Callable[[], int]:
             return count()
         visible = tuple(map(os.environ.get, VISIBILITY_VARIABLES))
         if visible not in known:
-            known[visible] = forking.ask_children([count], _PATIENCE)[0]
+            try:
+                known[visible] = forking.ask_children([count], _PATIENCE)[0]
+            except forking.NoAnswer:
+                return count()  # for torch's own error
         return known[visible]
 
     return apart

@@ -11,7 +11,6 @@ import select
 import signal
 import sys
 import tempfile
-import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -85,12 +84,13 @@ class NoAnswer(Exception):
 def ask_children(questions: Sequence[Callable[[], _Answer]], seconds: float) -> list[_Answer]:
     """Call each function in a throwaway process, all at once."""
 
-    def answer(question: Callable[[], _Answer], theirs: Connection) -> None:
+    def answer(question: Callable[[], _Answer], ours: Connection, theirs: Connection) -> None:
+        ours.close()
         try:
             theirs.send((question(), None))
         except Exception as error:
             theirs.send((None, " ".join(str(error).split())))
-        time.sleep(seconds)  # The others may still need it.
+        theirs.poll(seconds)  # The others may still need it, until the parent has gone.
 
     with contextlib.ExitStack() as stack:
         pipes = []
@@ -98,7 +98,7 @@ def ask_children(questions: Sequence[Callable[[], _Answer]], seconds: float) -> 
             ours, theirs = Pipe()
             pipes.append(stack.enter_context(ours))
             with theirs:
-                pid = fork(functools.partial(answer, question, theirs))
+                pid = fork(functools.partial(answer, question, ours, theirs))
             stack.callback(reap, pid)
             stack.callback(os.kill, pid, signal.SIGKILL)
         return [_hear(pipe, seconds) for pipe in pipes]

@@ -29,6 +29,9 @@ def continuous_class(common: Any) -> Any:
 
 def take_over(common: Any, run_ranks: RunRanks) -> tuple[type, ...]:
     """``common`` is the module ``common_distributed``. Returns the classes that have ranks."""
+    for name in ("MultiProcessTestCase", "MultiThreadedTestCase"):
+        if hasattr(common, name):  # pytest makes one for this method, which old releases look up.
+            getattr(common, name).runTest = None
     _take_over_spawning(common.MultiProcessTestCase, run_ranks)
     if continuous := continuous_class(common):
         _take_over_continuous(continuous, run_ranks)

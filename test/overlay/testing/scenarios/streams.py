@@ -303,6 +303,10 @@ def test_random_numbers():
     assert torch.equal(x.grad, kept) and 0 < kept.count_nonzero() < 64
 
 
+def test_forward_mode():
+    assert torch.func.jvp(lambda x: x * ones() * 2, (ones(),), (ones(),))[1].tolist() == [2] * 4
+
+
 def test_autocast_and_saving():
     layer = nn.Linear(4, 4, device="sim")
     with torch.autocast("sim", torch.bfloat16):

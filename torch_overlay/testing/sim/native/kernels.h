@@ -156,7 +156,9 @@ inline void follow(const Tensor& tensor, const Tensor& host, Launch& launch) {
 inline Tensor to_device(const Tensor& host, Launch& launch) {
   size_t size = extent(host).second;
   c10::Storage storage(c10::Storage::use_byte_size_t(), size, &device_memory, /*resizable=*/true);
-  if (size) {
+  if (size && host._is_zerotensor()) {  // as forward-mode AD makes them, with no bytes
+    std::memset(storage.mutable_data(), 0, size);
+  } else if (size) {
     std::memcpy(storage.mutable_data(), host.storage().data(), size);
   }
   Tensor made = shaped_like(host, std::move(storage), c10::DispatchKey::PrivateUse1);
