@@ -24,6 +24,8 @@ def description(fix: Fix, state: str | None) -> dict[str, Any]:
         "name": fix.name,
         "state": state,
         "safe": fix.is_safe,
+        "area": fix.area,
+        "silent": fix.silent,
         "changes": fix.changes or None,
         "summary": fix.summary,
         "symptom": fix.symptom,

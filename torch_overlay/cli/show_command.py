@@ -34,7 +34,9 @@ def show(args: argparse.Namespace) -> int:
     console.say(f"{fix.name}: {fix.summary}")
     console.table(
         [
+            ("area", fix.area),
             ("symptom", fix.symptom),
+            ("fault", fix.fault),
             ("kind", f"{fix.kind}: {fix.changes}" if fix.changes else fix.kind),
             ("origin", ", ".join(lineage)),
             ("requires", ", ".join(fix.requires) or "nothing"),

@@ -2,8 +2,7 @@
 
 import argparse
 
-from torch_overlay.cli import documents, options
-from torch_overlay.planning.plan import State
+from torch_overlay.cli import documents, listing, options
 from torch_overlay.system import console
 
 
@@ -24,8 +23,5 @@ def status(args: argparse.Namespace) -> int:
         documents.show(target.version, target.path, (s.as_json() for s in statuses))
     else:
         console.say(f"torch {target.version} in {target.path}")
-        console.table(
-            [(s.fix.name, s.state.value, s.fix.kind, s.detail or s.fix.summary) for s in statuses]
-        )
-    wanting = any(s.state in (State.NEEDED, State.CONFLICT) for s in statuses)
-    return int(args.check and wanting)
+        listing.show_states(statuses)
+    return int(args.check and any(map(listing.is_wanting, statuses)))

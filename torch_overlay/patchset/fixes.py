@@ -64,6 +64,16 @@ class Proof:
 
 
 @dataclass(frozen=True)
+class Crash:
+    """How a fault looks in a log. All are regular expressions."""
+
+    message: str  # in the error
+    through: tuple[str, ...] = ()  # each is in some frame, if the log has the frames
+    hints: tuple[str, ...] = ()  # each that is in the error or a frame makes it likelier
+    unless: tuple[str, ...] = ()  # any that is there rules it out
+
+
+@dataclass(frozen=True)
 class Upstream:
     pr: int
     commit: str | None = None
@@ -95,6 +105,9 @@ class Fix:
     changes: str = ""  # how it changes a job that stock torch gets right
     parts: tuple[str, ...] = ()  # those of `requires` that `revert` takes off with it
     picked: Picked | None = None
+    area: str = "other"
+    silent: bool = False  # whether the fault can give a wrong result and no error
+    crashes: tuple[Crash, ...] = ()
 
     @property
     def is_safe(self) -> bool:
@@ -103,6 +116,10 @@ class Fix:
     @property
     def kind(self) -> str:
         return "safe" if self.is_safe else "changes behaviour"
+
+    @property
+    def fault(self) -> str:
+        return "silent" if self.silent else "loud"
 
     @property
     def paths(self) -> set[str]:

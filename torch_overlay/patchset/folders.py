@@ -9,7 +9,7 @@ from typing import Any
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import parsing, versions, woven
 from torch_overlay.patchset.diffs import is_torch_path
-from torch_overlay.patchset.fixes import Fix, Patch, Picked, Probe, Proof, Upstream, Variant
+from torch_overlay.patchset.fixes import Crash, Fix, Patch, Picked, Probe, Proof, Upstream, Variant
 from torch_overlay.patchset.parsing import DamagedDiff
 from torch_overlay.patchset.versions import Span
 
@@ -102,11 +102,15 @@ def _describe(
         raise ValueError("a fix's folder is its name: use letters, digits, dots and dashes")
     if table.get("format", 1) not in range(1, FORMAT + 1):
         raise ValueError(f"format {table['format']!r} needs a newer torch-overlay")
-    lists = dict.fromkeys(("requires", "parts", "guards", "proof", "feature", "fixed"), list)
+    lists = dict.fromkeys(
+        ("requires", "parts", "guards", "proof", "feature", "fixed", "crash"), list
+    )
     optional = {
         "format": int,
         "symptom": str,
         "changes": str,
+        "area": str,
+        "silent": bool,
         "upstream": dict,
         "picked": dict,
     } | lists
@@ -122,6 +126,9 @@ def _describe(
         summary=table["summary"],
         symptom=table.get("symptom", ""),
         changes=table.get("changes", ""),
+        area=table.get("area", Fix.area),
+        silent=table.get("silent", False),
+        crashes=tuple(map(_crash, table.get("crash", []))),
         requires=_strings(table, "requires") + _strings(table, "parts"),
         parts=_strings(table, "parts"),
         series=series,
@@ -157,7 +164,8 @@ def _strings(table: dict[str, Any], key: str) -> tuple[str, ...]:
 def check_patterns(fix: Fix) -> None:
     """For users' fixes. Compiling all of ours, which the tests check, would slow each command."""
     probed = (p for probe in (*fix.feature, *fix.fixed) for p in (probe.contains, probe.lacks))
-    for pattern in filter(None, (*probed, *(proof.symptom for proof in fix.proofs))):
+    logged = (p for c in fix.crashes for p in (c.message, *c.through, *c.hints, *c.unless))
+    for pattern in filter(None, (*probed, *logged, *(proof.symptom for proof in fix.proofs))):
         try:
             re.compile(pattern)
         except (re.error, OverflowError, RecursionError) as error:
@@ -170,6 +178,12 @@ def _probe(entry: Any, where: str) -> Probe:
     if not is_torch_path(entry["path"]):
         raise ValueError(f"{entry['path']!r} in {where} is outside the torch package")
     return Probe(**entry)
+
+
+def _crash(entry: Any) -> Crash:
+    lists = dict.fromkeys(("through", "hints", "unless"), list)
+    _check(entry, "[[crash]]", {"message": str}, lists)
+    return Crash(entry["message"], *(_strings(entry, key) for key in lists))
 
 
 def _proof(entry: Any, folder: Path) -> Proof:

@@ -45,6 +45,7 @@ class Status:
 
     def as_json(self) -> dict[str, Any]:
         entry = {"name": self.fix.name, "state": self.state.value, "safe": self.fix.is_safe}
+        entry |= {"area": self.fix.area, "silent": self.fix.silent}
         return entry | ({"detail": self.detail} if self.detail else {})
 
 

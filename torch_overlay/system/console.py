@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 
 def printable(text: str) -> str:
@@ -19,8 +19,11 @@ def say(text: str) -> None:
     print(printable(text))
 
 
-def table(rows: Sequence[Sequence[str]]) -> None:
+def table(rows: Sequence[Sequence[str]], headings: Mapping[int, str] | None = None) -> None:
+    """`headings` stand above the rows with those numbers."""
     cells = [[" ".join(printable(cell).split()) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
+    for number, row in enumerate(cells):
+        if headings and number in headings:
+            print("\n" + " ".join(printable(headings[number]).split()))
         print("  ".join(map(str.ljust, row, widths)).rstrip())

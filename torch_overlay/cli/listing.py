@@ -1,0 +1,43 @@
+"""The catalog as a table: what a torch needs comes first, and each area stands together."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.planning.plan import State, Status
+from torch_overlay.system import console
+
+_AREAS = ("FSDP2", "FSDP1", "DDP", "checkpoints", "containers")  # users' own come after these
+_Row = tuple[str, ...]
+
+
+def is_wanting(status: Status) -> bool:
+    return status.state in (State.NEEDED, State.CONFLICT)
+
+
+def show_states(statuses: Sequence[Status]) -> None:
+    rows = {
+        s.fix.name: (s.fix.name, s.state.value, s.fix.kind, s.fix.fault, s.detail or s.fix.summary)
+        for s in statuses
+    }
+    wanted = {s.fix.name for s in statuses if is_wanting(s)}
+    _show([], [s.fix for s in statuses], rows, wanted)
+
+
+def show_catalog(fixes: Sequence[Fix], wanted: Collection[str]) -> None:
+    rows = {fix.name: (fix.name, fix.kind, fix.fault, fix.origin, fix.summary) for fix in fixes}
+    _show([("fix", "kind", "fault", "origin", "what it does")], fixes, rows, wanted)
+
+
+def _show(
+    head: list[_Row], fixes: Iterable[Fix], rows: dict[str, _Row], wanted: Collection[str]
+) -> None:
+    def place(fix: Fix) -> tuple[object, ...]:
+        area = _AREAS.index(fix.area) if fix.area in _AREAS else len(_AREAS)
+        return fix.name not in wanted, area, fix.area, not fix.silent, fix.name
+
+    ordered = sorted(fixes, key=place)
+    starts: dict[str, int] = {}
+    for number, fix in enumerate(ordered, len(head)):
+        starts.setdefault(f"{fix.area}{', to be mended' * (fix.name in wanted)}:", number)
+    headings = {number: heading for heading, number in starts.items()}
+    console.table([*head, *(rows[fix.name] for fix in ordered)], headings)
