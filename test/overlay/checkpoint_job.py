@@ -28,6 +28,7 @@ from torch.nn.parallel import DistributedDataParallel
 def build(wrapper, seed):
     torch.manual_seed(seed)
     model = nn.Sequential(nn.Linear(8, 7), nn.Tanh(), nn.Linear(7, 5))
+    model[2].bias.requires_grad_(False)
     if wrapper == "fsdp2":
         mesh = init_device_mesh("cpu", (dist.get_world_size(),))
         for unit in (model[0], model[2], model):
@@ -39,7 +40,7 @@ def build(wrapper, seed):
         )
     elif wrapper == "ddp":
         model = DistributedDataParallel(model, static_graph=True)
-    return model, torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    return model, torch.optim.AdamW(model.parameters(), lr=0.1, eps=1e-3)
 
 
 def train(model, optimizer, steps):

@@ -1,9 +1,11 @@
-"""A checkpoint written on a patched torch loads on a stock one, and at another world size."""
+"""A checkpoint passes between a patched torch and a stock one, and to another world size."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 JOB = Path(__file__).with_name("checkpoint_job.py")
 ROOT = Path(__file__).parents[2]
@@ -23,9 +25,11 @@ def run(*command):
     return done.stdout.splitlines()[-4:]  # gloo greets on stdout first
 
 
-def test_checkpoint_from_patched_torch_loads_on_stock(torch_python, tmp_path):
+@pytest.mark.parametrize("sides", [("patched", "stock"), ("stock", "patched")], ids=" to ".join)
+def test_checkpoint_loads_on_the_other_torch(torch_python, tmp_path, sides):
     overlay = (sys.executable, "-m", "torch_overlay", "run", "--python", torch_python, "--")
-    saved = run(*overlay, torch_python, JOB, "save", tmp_path, 2)
-    assert saved == ["torch is patched", "saved fsdp2", "saved fsdp1", "saved ddp"]
-    loaded = run(torch_python, JOB, "load", tmp_path, 3)
-    assert loaded == ["torch is stock", "resumed fsdp2", "resumed fsdp1", "resumed ddp"]
+    saver, loader = ((*overlay * (side == "patched"), torch_python, JOB) for side in sides)
+    saved = run(*saver, "save", tmp_path, 2)
+    assert saved == [f"torch is {sides[0]}", "saved fsdp2", "saved fsdp1", "saved ddp"]
+    loaded = run(*loader, "load", tmp_path, 3)
+    assert loaded == [f"torch is {sides[1]}", "resumed fsdp2", "resumed fsdp1", "resumed ddp"]
