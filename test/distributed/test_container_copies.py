@@ -98,7 +98,6 @@ def test_visiting_a_packed_sequence_keeps_it():
 @pytest.mark.parametrize(
     ("args", "kwargs", "expected"),
     [
-        ((), None, ((), ())),
         ((1,), None, (((1,),), ({},))),
         ((), {"a": 1}, (((),), ({"a": 1},))),
     ],

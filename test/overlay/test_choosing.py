@@ -23,7 +23,7 @@ def test_the_kind_is_shown(install):
         fixes = json.loads(install.succeed(command, "--json").stdout)["fixes"]
         assert [fix["name"] for fix in fixes if not fix["safe"]] == CHANGING
         lines = install.succeed(command).stdout.splitlines()
-        assert [line.split()[0] for line in lines if "changes behaviour" in line] == CHANGING
+        assert {line.split()[0] for line in lines if "changes behaviour" in line} == {*CHANGING}
     assert all(listed(install.succeed("list", "--json", "--upstream-only"), "safe"))
     assert "lengths on the CPU" in install.succeed("show", "container-casts").stdout
 
@@ -98,3 +98,15 @@ def test_export_and_backport_take_the_safe_fixes(repo, tmp_path):
     repo.overlay("backport", "--safe", "--exclude", "fsdp2-idle-unit", "--onto", "release/2.10")
     on = repo.fixes_between("release/2.10", "backport/release/2.10")
     assert "container-outputs" in on and {*CHANGING, "fsdp2-idle-unit"}.isdisjoint(on)
+
+
+def test_what_is_needed_comes_first_by_area(install):
+    install.succeed("apply", "fsdp2-divide-factor")
+    for command in ("list", "status"):
+        text = install.succeed(command).stdout
+        headings = [line for line in text.splitlines() if line.endswith(":")]
+        areas = ["FSDP2", "FSDP1", "DDP", "checkpoints", "containers"]
+        assert headings[:6] == [*(f"{area}, to be mended:" for area in areas), "FSDP2:"]
+        rows = {line.split()[0]: line.split() for line in text.splitlines() if line}
+        assert text.index("fsdp2-dataclass ") < text.index("FSDP2:") < text.index("fsdp2-divide")
+        assert "silent" in rows["fsdp2-divide-factor"] and "loud" in rows["fsdp2-dataclass"]

@@ -1,12 +1,11 @@
 """The catalog as a table: what a torch needs comes first, and each area stands together."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from torch_overlay.patchset.fixes import Fix
+from torch_overlay.patchset.fixes import AREAS, Fix
 from torch_overlay.planning.plan import State, Status
 from torch_overlay.system import console
 
-_AREAS = ("FSDP2", "FSDP1", "DDP", "checkpoints", "containers")  # users' own come after these
 _Row = tuple[str, ...]
 
 
@@ -29,10 +28,10 @@ def show_catalog(fixes: Sequence[Fix], wanted: Collection[str]) -> None:
 
 
 def _show(
-    head: list[_Row], fixes: Iterable[Fix], rows: dict[str, _Row], wanted: Collection[str]
+    head: list[_Row], fixes: Iterable[Fix], rows: Mapping[str, _Row], wanted: Collection[str]
 ) -> None:
     def place(fix: Fix) -> tuple[object, ...]:
-        area = _AREAS.index(fix.area) if fix.area in _AREAS else len(_AREAS)
+        area = AREAS.index(fix.area) if fix.area in AREAS else len(AREAS)
         return fix.name not in wanted, area, fix.area, not fix.silent, fix.name
 
     ordered = sorted(fixes, key=place)

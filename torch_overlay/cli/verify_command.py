@@ -1,11 +1,9 @@
 """`verify`."""
 
 import argparse
-import os
 from pathlib import Path
 
 from torch_overlay.cli import documents, options
-from torch_overlay.errors import OverlayError
 
 
 def register(commands: options.Commands) -> None:
@@ -16,7 +14,7 @@ def register(commands: options.Commands) -> None:
     options.add_checkout(parser)
     options.add_proof_options(parser)
     options.add_torch_tests(parser)
-    parser.add_argument("--report", metavar="FILE.md", type=Path, help="write a Markdown report")
+    options.add_report(parser)
     parser.add_argument("--junit-xml", metavar="FILE", type=Path, help="write JUnit XML")
 
 
@@ -26,7 +24,7 @@ def verify(args: argparse.Namespace) -> int:
 
     catalog, choice = options.load(args)
     for path in filter(None, (args.report, args.junit_xml)):
-        _require_place_for(path)
+        options.require_place_for(path)
     with options.target(args, runs_tests=True).under_test(catalog, choice) as subject:
         report = prove(subject, choice, options.proof_settings(args))
     if args.json:
@@ -39,10 +37,3 @@ def verify(args: argparse.Namespace) -> int:
     if args.junit_xml:
         args.junit_xml.write_bytes(reports.junit(report))
     return 0 if report.ok else 1
-
-
-def _require_place_for(path: Path) -> None:
-    """Before the tests run, not after."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise OverlayError(f"cannot write the report {path}", "Name a file in a writable folder.")

@@ -108,9 +108,10 @@ class Catalog:
                     f"{fix.name} requires {missing[0]}", f"Drop it or --exclude {missing[0]}."
                 )
         wanted = set(choice.names or self.names) - left_out
-        return [
-            f for f in self.fixes if f.name in wanted and (f.upstream or not choice.upstream_only)
-        ]
+        if choice.upstream_only and not choice.names:
+            unmerged = self.with_dependants(fix.name for fix in self.fixes if not fix.upstream)
+            wanted -= {fix.name for fix in unmerged}
+        return [fix for fix in self.fixes if fix.name in wanted]
 
     def left_out(self, choice: Choice) -> set[str]:
         """The fixes that `--safe` and `--exclude` rule out, with those built on them."""

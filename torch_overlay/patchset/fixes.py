@@ -10,6 +10,7 @@ from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.diffs import FileDiff
 from torch_overlay.patchset.versions import Span
 
+AREAS = ("FSDP2", "FSDP1", "DDP", "checkpoints", "containers")  # users' own come after these
 TRAILER = "Overlay-Fix"
 PART_TRAILER = "Overlay-Patch"  # as in `2/3`, where a fix is a series
 
@@ -65,12 +66,15 @@ class Proof:
 
 @dataclass(frozen=True)
 class Crash:
-    """How a fault looks in a log. All are regular expressions."""
+    """How a fault looks in a log, in regular expressions."""
 
-    message: str  # in the error
-    through: tuple[str, ...] = ()  # each is in some frame, if the log has the frames
-    hints: tuple[str, ...] = ()  # each that is in the error or a frame makes it likelier
+    message: str  # is in the error
+    through: tuple[str, ...] = ()  # each is in some frame, written as `path in function`
+    # These two are searched in the error, its frames, the log's warnings and the job's scripts.
+    hints: tuple[str, ...] = ()  # each that is there makes it likelier
     unless: tuple[str, ...] = ()  # any that is there rules it out
+    weight: int = 0  # decides between equal matches: up to 3, for the commonest cause
+    caveat: str = ""  # what else gives the same error
 
 
 @dataclass(frozen=True)

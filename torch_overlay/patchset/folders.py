@@ -182,8 +182,8 @@ def _probe(entry: Any, where: str) -> Probe:
 
 def _crash(entry: Any) -> Crash:
     lists = dict.fromkeys(("through", "hints", "unless"), list)
-    _check(entry, "[[crash]]", {"message": str}, lists)
-    return Crash(entry["message"], *(_strings(entry, key) for key in lists))
+    _check(entry, "[[crash]]", {"message": str}, {"weight": int, "caveat": str} | lists)
+    return Crash(**entry | {key: _strings(entry, key) for key in lists})
 
 
 def _proof(entry: Any, folder: Path) -> Proof:

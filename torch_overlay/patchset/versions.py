@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from torch_overlay.errors import OverlayError
 
@@ -15,6 +16,7 @@ RELEASES = (
 )
 
 
+@cache
 def numbers(version: str) -> tuple[int, ...]:
     """(2, 8, 0) for `2.8.0a0+nv25.06`; empty where the text starts with no number."""
     match = re.match(r"\d+(\.\d+){0,2}", version)

@@ -10,6 +10,7 @@ from torch_overlay.verify.results import CaseResult, Finding, Run, Verdict
 
 Objection = tuple[Verdict, str]
 
+_UNSEEN = "its fault does not show on this device and build"
 _NEVER_A_SYMPTOM = re.compile(r"ImportError|ModuleNotFoundError|SyntaxError|IndentationError")
 # The reasons that `releases.needs` and `releases.needs_release` give.
 _NOT_APPLICABLE = re.compile(r"torch \S+ has no |before \d+\.\d+, ")
@@ -59,7 +60,7 @@ def with_patch(status: Status, before: Run, after: Run, others: Sequence[Objecti
     is_shown = any(shows_symptom(fix, test, outcome) for test, outcome in was.items())
     objections = [*_objections(fix, before, after, is_shown), *others]
     objections.sort(key=lambda objection: objection[0] is not Verdict.FAILED)
-    unopposed = (Verdict.PROVEN if is_shown else Verdict.NOT_NEEDED, "")
+    unopposed = (Verdict.PROVEN, "") if is_shown else (Verdict.NOT_NEEDED, _UNSEEN)
     return Finding(status, *next(iter(objections), unopposed), was, now)
 
 

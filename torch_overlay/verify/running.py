@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from typing import Any
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.planning.trees import Changes
-from torch_overlay.system import atomic, console
+from torch_overlay.system import atomic, console, handover
 from torch_overlay.targets.install.transaction import digest
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.targets.view import views
@@ -28,6 +28,7 @@ from torch_overlay.verify.results import CaseResult, Run, tally
 EVERYTHING = ("*",)
 # The harness ends a hung test; this ends a session that hangs outside any test.
 _LONGEST_SILENCE = 900
+_MANY = 20  # patterns of tests, from which on a second start of torch pays
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Runner:
 
     def run_in_shards(self, job: Job) -> Run:
         """For a job that has the machine to itself."""
-        count = self._width if job.is_whole_suite else 1
+        count = self._width if job.is_whole_suite or len(job.patterns) > _MANY else 1
         labels = [f"{job.label}, part {n + 1}" for n in range(count)] if count > 1 else [job.label]
         runs = self.run([replace(job, label=x, shard=(n, count)) for n, x in enumerate(labels)])
         tests = dict(sorted((t for run in runs for t in run.tests.items()), key=lambda t: t[0]))
@@ -233,13 +234,10 @@ def _repeats(results: list[dict[str, Any]], test: str) -> tuple[CaseResult, ...]
 
 @contextmanager
 def runner(target: Interpreter, catalog: Catalog, settings: Settings) -> Iterator[Runner]:
-    with ExitStack() as stack:
-        # These stop the sessions and remove their files, as Ctrl-C does.
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) is not signal.SIG_IGN:  # as under `nohup`
-                previous = signal.signal(number, signal.default_int_handler)
-                stack.callback(signal.signal, number, previous)
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="torch-overlay-"))
+    with (
+        handover.ending_in_order(),
+        tempfile.TemporaryDirectory(prefix="torch-overlay-") as folder,
+    ):
         yield Runner(target, catalog, settings, Path(folder))
 
 

@@ -91,6 +91,7 @@ def mine(author):
     return author.write("mine", BESIDE, BESIDE + MINE)
 
 
+@pytest.mark.slow
 def test_the_shipped_series_round_trips(author):
     tree = author.edit("2.10")
     assert "[FSDP2]" in tree.git("log", "--format=%s")

@@ -42,6 +42,7 @@ def test_a_drifted_branch_merges(repo, backport, own, fresh):
     assert repo.read(KNOBS) == drifted
 
 
+@pytest.mark.slow
 def test_the_real_series_merges_into_a_fresh_clone_of_a_drifted_fork(repo):
     """The fork has a line of code of its own in the context of each hunk that can take one."""
     note, stock = b"        forks_own_line = 1\n", FolderTree(repo.root)
@@ -50,7 +51,7 @@ def test_the_real_series_merges_into_a_fresh_clone_of_a_drifted_fork(repo):
     for diff in (diff for diff in diffs if stock.read(diff.path)):
         text = stock.read(diff.path)
         others = [hunk for d in diffs if d.path == diff.path for hunk in d.hunks]
-        for hunk in (hunk for hunk in diff.hunks if len(hunk.edits[0].above) == 3):
+        for hunk in (hunk for hunk in diff.hunks if hunk.edits and len(hunk.edits[0].above) == 3):
             first, second, *rest = hunk.old_lines
             is_own = sum(first + second in other.before for other in others) == 1
             drifted = text.replace(hunk.before, b"".join([first, note, second, *rest]))

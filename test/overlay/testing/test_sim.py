@@ -32,6 +32,7 @@ def test_every_race_fails_and_nothing_else_does(tmp_path, torch_python):
     assert environment["backends"] == {"simccl": 11}
 
 
+@pytest.mark.slow
 def test_verify_proves_a_fix_there_and_says_simulated(real_install, tmp_path):
     reports = ("--report", tmp_path / "r.md", "--junit-xml", tmp_path / "r.xml")
     fix = "no-shard-grad-mask"

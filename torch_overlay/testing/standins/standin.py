@@ -28,7 +28,7 @@ class StandIn:
 # Later entries build on earlier ones.
 STAND_INS = (
     StandIn("cuda-in-fsdp1", standin_device.replace_cuda_in_fsdp1, ((1, 12), (2, 0))),
-    StandIn("cuda-in-fsdp2", standin_device.replace_cuda_in_fsdp2, ((2, 3), (2, 5))),
+    StandIn("cuda-in-fsdp2", standin_device.replace_cuda_in_fsdp2, ((2, 3), (2, 6))),
     StandIn("cpu-streams", standin_device.complete_cpu_streams, ((2, 1), (2, 1))),
     StandIn("cpu-streams", standin_device.complete_cpu_streams, ((2, 6), (2, 7))),
     StandIn("copy-out", standin_device.keep_versions_in_copy_out, ((2, 3), (2, 6))),

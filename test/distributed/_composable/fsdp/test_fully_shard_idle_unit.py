@@ -172,11 +172,13 @@ def test_cpu_offload(world):
 
 
 @pytest.mark.ranks(2)
-def test_idle_unit_is_prefetched(world):
+def test_idle_unit_is_prefetched(world, monkeypatch):
     def prefetch(model):
         model.towers["a"].set_modules_to_forward_prefetch([model.towers["b"]])
         model.towers["a"].set_modules_to_backward_prefetch([model.towers["c"]])
 
+    # On 2.6, the stand-in for torch.cuda would hide a wait on the wrong device.
+    monkeypatch.setattr("torch.distributed.fsdp._fully_shard._fsdp_param_group.torch", torch)
     check(world, ["a", "a"], mixed=True, prepare=prefetch)
 
 

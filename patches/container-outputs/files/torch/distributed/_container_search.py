@@ -93,14 +93,14 @@ def find_hidden_outputs(
 
 def get_children(obj: Any) -> Any:
     """Returns what ``obj`` directly holds, or ``None`` if it is no container."""
-    cls = type(obj)
+    cls: type = type(obj)
     if cls in (tuple, list, deque, set, frozenset):
         return obj
     if cls is dict or cls is defaultdict:
         return obj.values()
     layout = get_layout(cls)
     is_registered = layout.base is None and cls in pytree.SUPPORTED_NODES
-    if not layout.is_container and not is_registered:
+    if not layout.is_container and not is_registered and not _is_record(cls):
         return None
     if (marked := get_marked(obj)) is True:
         return ()
@@ -152,6 +152,17 @@ def search(
                 pending.append((inner, is_visible and is_plain))
     hidden = [tensor for key, tensor in tensors.items() if key not in visible]
     return Found(tensors, hidden, opaque, skipped, size)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_record(cls: type) -> bool:
+    """Whether ``cls`` is of attrs, pydantic or PyG. These are read, but never copied."""
+    if issubclass(cls, torch.nn.Module):
+        return False
+    packages = ("pydantic.", "torch_geometric.data.")
+    return hasattr(cls, "__attrs_attrs__") or any(
+        str(base.__module__).startswith(packages) for base in cls.__mro__
+    )
 
 
 def _is_plain(obj: Any) -> bool:

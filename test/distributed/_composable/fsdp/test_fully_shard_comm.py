@@ -1,0 +1,164 @@
+"""How FSDP2 gathers and reduces: on one rank, over gloo, and for modules that run apart."""
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+
+from torch_overlay.testing import releases, twins
+from torch_overlay.testing.twins import WIDTH, assert_trains_alike, shard, twin_models
+
+pytestmark = [releases.needs_fsdp2, pytest.mark.ranks(2)]
+needs_divide_factor = releases.needs(
+    hasattr(releases.FSDPModule, "set_gradient_divide_factor"), "set_gradient_divide_factor"
+)
+
+
+def assert_divides_by(factor, world, mesh, forces_sum=False, dtype=None):
+    model, reference = twin_models(lambda: nn.Linear(WIDTH, WIDTH), device=world.device)
+    policy = releases.MixedPrecisionPolicy(reduce_dtype=dtype)
+    releases.fully_shard(model, mesh=mesh, mp_policy=policy)
+    model.set_gradient_divide_factor(factor)
+    model.set_force_sum_reduction_for_comms(forces_sum)
+    x = torch.ones(1, WIDTH, device=world.device)
+    model(x).sum().backward()
+    (reference(x).sum() * world.size / factor).backward()
+    twins.assert_same_gradients(model, reference)
+
+
+@needs_divide_factor
+@pytest.mark.ranks(1)
+@pytest.mark.parametrize("how", ["forced-sum", "fp16", "default"])
+def test_divide_factor_on_one_rank(world, how):
+    dtype = torch.float16 if how == "fp16" else None
+    assert_divides_by(4, world, world.mesh, how == "forced-sum", dtype)
+
+
+@pytest.fixture
+def bare_gloo(world, monkeypatch):
+    """The stand-in for gloo's average would hide the fault."""
+    for name in ("all_reduce", "reduce_scatter_tensor"):
+        monkeypatch.setattr(dist, name, getattr(dist.distributed_c10d, name))
+    if world.device.type == "cpu":
+        return world.mesh
+    group = dist.new_group(backend="gloo")
+    return torch.distributed.device_mesh.DeviceMesh.from_group(group, world.device.type)
+
+
+def test_average_over_gloo(world, bare_gloo):
+    model, reference = twin_models(device=world.device)
+    assert_trains_alike(shard(model, bare_gloo), reference, world)
+
+
+@needs_divide_factor
+@pytest.mark.parametrize("factor", [1, 2, 8])
+def test_divide_factor_over_gloo(world, bare_gloo, factor):
+    assert_divides_by(factor, world, bare_gloo)
+
+
+@releases.needs_release((2, 7), "FSDP2 does not run under inference_mode")
+@pytest.mark.ranks(1)
+def test_one_rank_under_inference_mode(world):
+    model, reference = twin_models(device=world.device)
+    shard(model, world.mesh)
+    x = torch.ones(1, WIDTH, device=world.device)
+    with torch.inference_mode():
+        for _ in range(2):
+            torch.testing.assert_close(model(x), reference(x))
+
+
+def gather_in_two_halves(model):
+    """Sets hooks on the weight's shard. Returns the list in which they note their calls."""
+    local, calls = model.weight._local_tensor, []
+
+    def pre_all_gather(mesh):
+        calls.append(mesh)
+        return (local / 2, local / 2), None
+
+    def post_all_gather(outputs, metadata, dtype, *, out=None):
+        first, second = outputs
+        if out is None:
+            whole = first + second
+            return whole, (whole,)
+        out.data.copy_(first + second)
+
+    local.fsdp_pre_all_gather, local.fsdp_post_all_gather = pre_all_gather, post_all_gather
+    return calls
+
+
+def assert_late_hooks_run(world):
+    model, reference = twin_models(lambda: nn.Linear(WIDTH, WIDTH), device=world.device)
+    calls = gather_in_two_halves(releases.fully_shard(model, mesh=world.mesh))
+    assert_trains_alike(model, reference, world)
+    assert calls, "the hooks never ran"
+
+
+@releases.needs_all_gather_extensions
+def test_hooks_set_after_sharding(world):
+    assert_late_hooks_run(world)
+
+
+@releases.needs_all_gather_extensions
+@pytest.mark.ranks(1)
+def test_one_rank_extension(world):
+    assert_late_hooks_run(world)
+
+
+def assert_survives_an_unused_prefetch(world):
+    model, reference = twin_models(device=world.device)
+    for each in (model, reference):
+        each.stem.requires_grad_(False)
+        each.blocks[0].requires_grad_(False)
+    shard(model, world.mesh, reshard_after_forward=2)
+    x = torch.ones(1, WIDTH, device=world.device)
+    for is_last in (False, True):
+        model.set_is_last_backward(is_last)
+        for each in (model, reference):
+            twins.mean_square(each, x).backward()
+    twins.assert_same_gradients(model, reference)
+
+
+@releases.needs_release((2, 7), "the fix for pending all-gathers does not apply")
+@pytest.mark.ranks(4)
+def test_unused_prefetch_over_fewer_ranks(world):
+    assert_survives_an_unused_prefetch(world)
+
+
+@pytest.mark.skipif(releases.RELEASE != (2, 6), reason="only on 2.6 is this the idle unit's fix")
+@pytest.mark.ranks(4)
+def test_idle_unit_keeps_no_prefetch(world):
+    """Stock 2.6 gets this right, because it leaves an idle unit as it is."""
+    assert_survives_an_unused_prefetch(world)
+
+
+class Trunk(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.norm = nn.Linear(WIDTH, WIDTH), nn.LayerNorm(WIDTH)
+        self.head = nn.Linear(WIDTH, 5)
+
+    def forward(self, x):
+        return self.norm(self.stem(x))
+
+
+def chunked_loss(chunks):
+    """The head has had its backward when this returns, and the trunk has yet to."""
+
+    def loss(model, x):
+        hidden = model(x)
+        leaf = hidden.detach().requires_grad_()
+        share = 1 if isinstance(model, releases.FSDPModule) else 1 / dist.get_world_size()
+        for chunk in leaf.chunk(chunks):
+            (model.head(chunk).square().mean() * share).backward()
+        return (hidden * leaf.grad / share).sum()
+
+    return loss
+
+
+@releases.needs_release((2, 6), "the fix for lists of modules does not apply")
+@pytest.mark.parametrize("chunks", [1, 2, 4])
+def test_chunked_loss(world, chunks):
+    model, reference = twin_models(Trunk, device=world.device)
+    shard(model, world.mesh, [[model.norm, model.head]])
+    assert_trains_alike(model, reference, world, loss=chunked_loss(chunks))
+    assert model._get_fsdp_state()._state_ctx.iter_forward_root is None

@@ -1,0 +1,76 @@
+"""FSDP2 parameters whose dtypes differ from each other's, or from the compute dtype."""
+
+import pytest
+import torch
+from torch import nn
+
+from torch_overlay.testing import releases, twins
+from torch_overlay.testing.twins import WIDTH, assert_trains_alike, shard, twin_models
+
+pytestmark = [releases.needs_fsdp2, pytest.mark.ranks(2)]
+
+
+def in_bf16(reduce_dtype=torch.float32):
+    return releases.MixedPrecisionPolicy(torch.bfloat16, reduce_dtype)
+
+
+@pytest.mark.parametrize("reduce_dtype", [torch.float32, None], ids=["fp32", "bf16"])
+def test_unfrozen_after_the_first_forward(world, reduce_dtype):
+    model, reference = twin_models(device=world.device)
+    shard(model, world.mesh, mp_policy=in_bf16(reduce_dtype))
+
+    def unfreeze_later(step):
+        for each in (model, reference):
+            each.blocks[0].requires_grad_(step > 0)
+
+    assert_trains_alike(model, reference, world, before_step=unfreeze_later, tolerance=twins.BF16)
+
+
+class Scaled(nn.Module):
+    """A layer with a frozen table beside it, as a quantized one has."""
+
+    def __init__(self, dtype):
+        super().__init__()
+        self.linear = nn.Linear(WIDTH, WIDTH)
+        self.table = nn.Parameter(torch.arange(1001, 1001 + WIDTH).to(dtype), requires_grad=False)
+
+    def forward(self, x):
+        return self.linear(x) * (self.table - 1000).to(x.dtype) / WIDTH
+
+
+def scaled_twins(world, dtype, **options):
+    model, reference = twin_models(
+        lambda: nn.Sequential(Scaled(dtype), Scaled(dtype)), device=world.device
+    )
+    return shard(model, world.mesh, list(model), **options), reference
+
+
+def test_frozen_in_another_dtype(world):
+    assert_trains_alike(*scaled_twins(world, torch.float64), world)
+
+
+def test_integer_parameter(world):
+    pair = scaled_twins(world, torch.int32, mp_policy=in_bf16())
+    assert_trains_alike(*pair, world, tolerance=twins.BF16)
+
+
+@pytest.mark.ranks(4)
+def test_integer_parameter_resharded_to_fewer_ranks(world):
+    assert_trains_alike(*scaled_twins(world, torch.int32, reshard_after_forward=2), world)
+
+
+@releases.needs_release((2, 6), "the fix for tensor parallelism does not apply")
+def test_tensor_parallel_weight_in_mixed_precision(world):
+    from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+
+    mesh = releases.make_mesh(world.device.type, (world.size, 1), ("dp", "tp"))
+    model, reference = twin_models(lambda: nn.Linear(WIDTH, WIDTH), device=world.device)
+    parallelize_module(model, mesh["tp"], ColwiseParallel())
+    releases.fully_shard(model, mesh=mesh["dp"], mp_policy=in_bf16())
+
+    def check(module, args):
+        found = module.weight._spec.tensor_meta.dtype
+        assert found == torch.bfloat16, f"the weight is in bf16, and the spec says {found}"
+
+    model.register_forward_pre_hook(check)
+    assert_trains_alike(model, reference, world, tolerance=twins.BF16)

@@ -1,0 +1,77 @@
+"""FSDP2 units that activation checkpointing runs a second time."""
+
+import pytest
+import torch
+from container_models import is_unsharded
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from torch_overlay.testing import releases
+from torch_overlay.testing.twins import WIDTH, assert_trains_alike, shard, twin_models
+
+pytestmark = [releases.needs_fsdp2, pytest.mark.ranks(2)]
+
+
+class Outer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.last = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+
+    def body(self, x, uses_inner):
+        inner = self.inner(x).tanh()
+        return self.last(inner if uses_inner else x)
+
+    def forward(self, x, uses_inner):
+        return checkpoint(self.body, x, uses_inner, use_reentrant=False)
+
+
+class Nested(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem, self.outer = nn.Linear(WIDTH, WIDTH), Outer()
+
+    def forward(self, x, uses_inner=True):
+        return self.outer(self.stem(x), uses_inner).square().mean()
+
+
+def nested_twins(world):
+    model, reference = twin_models(Nested, device=world.device)
+    return shard(model, world.mesh, [model.outer.inner, model.outer]), reference
+
+
+def test_two_forwards_and_one_backward(world):
+    assert_trains_alike(*nested_twins(world), world, loss=lambda m, x: m(x) + m(2 * x))
+
+
+def test_recomputed_unit_is_resharded(world):
+    model, reference = nested_twins(world)
+    assert_trains_alike(model, reference, world, loss=lambda m, x: m(x, False) + m(2 * x))
+    assert not is_unsharded(model.outer.inner)
+
+
+class Checkpointed(nn.Module):
+    """The stem stays in fp32, so the block is given fp32."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Linear(WIDTH, WIDTH)
+        self.block = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Tanh())
+
+    def body(self, h):
+        """The backward reaches the block before anything asks for the recompute."""
+        h = self.block(h)
+        self.beside = h.sin()
+        return h
+
+    def forward(self, x):
+        return checkpoint(self.body, self.stem(x), use_reentrant=False)
+
+
+@pytest.mark.parametrize("casts", ["inputs", "outputs"])
+def test_recompute_casts(world, casts):
+    model, reference = twin_models(Checkpointed, device=world.device)
+    dtypes = {"param_dtype" if casts == "inputs" else "output_dtype": torch.float64}
+    policy = releases.MixedPrecisionPolicy(**dtypes)
+    releases.fully_shard(model.block, mesh=world.mesh, mp_policy=policy)
+    releases.fully_shard(model, mesh=world.mesh)
+    assert_trains_alike(model, reference, world)

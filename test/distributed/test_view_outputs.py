@@ -1,0 +1,61 @@
+"""A unit returns a view, and the caller changes it in place."""
+
+import pytest
+import torch
+from container_kinds import needs_traversal
+from container_models import shard_with
+from torch import nn
+
+from torch_overlay.testing.twins import WIDTH, assert_trains_alike, twin_models
+
+pytestmark = [needs_traversal, pytest.mark.ranks(2)]
+
+
+class Viewing(nn.Module):
+    def __init__(self, view):
+        super().__init__()
+        self.linear, self.view = nn.Linear(WIDTH, WIDTH), view
+
+    def forward(self, x):
+        return self.view(self.linear, x)
+
+
+class Residual(nn.Module):
+    def __init__(self, view):
+        super().__init__()
+        self.stem = nn.Linear(WIDTH, WIDTH)
+        self.blocks = nn.ModuleList(Viewing(view) for _ in range(2))
+
+    def forward(self, x):
+        x = self.stem(x.view(2, 2, WIDTH))
+        for block in self.blocks:
+            h, *others = block(x)
+            h += x
+            x = sum(others, h.tanh())
+        return x
+
+
+VIEWS = {
+    "linear-in-3d": lambda linear, x: (linear(x),),
+    "transposed": lambda linear, x: (linear(x).mul(2).transpose(0, 1),),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("wrapper", ["fsdp2", "fsdp1"])
+def test_in_place_on_a_view(world, wrapper, view):
+    model, reference = twin_models(lambda: Residual(VIEWS[view]), device=world.device)
+    assert_trains_alike(shard_with(wrapper, model, world), reference, world)
+
+
+@pytest.mark.parametrize("wrapper", ["fsdp2", "fsdp1"])
+def test_view_of_an_input(world, wrapper):
+    """Its base's gradient comes after the unit's backward, and must not unshard it again."""
+    view = lambda linear, x: (linear(x).clone(), x.flatten().view_as(x))  # noqa: E731
+    model, reference = twin_models(lambda: Residual(view), device=world.device)
+    model = shard_with(wrapper, model, world)
+    assert_trains_alike(model, reference, world)
+    with torch.profiler.profile() as profile:
+        model(torch.ones(4, WIDTH, device=world.device)).sum().backward()
+    gathers = [e for e in profile.events() if e.name.startswith("c10d::") and "gather" in e.name]
+    assert 3 <= len(gathers) <= 5  # the root once, and each block twice
