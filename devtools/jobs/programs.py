@@ -19,6 +19,8 @@ import collections
 import contextlib
 import dataclasses
 import os
+import shutil
+import tempfile
 import types
 
 import torch
@@ -41,6 +43,41 @@ def note(*words):
         NOTES.append(" ".join(map(str, words)))
 '''
 
+_UPDATE = '''\
+def update(model, optimizer, wrapped, step):
+    """Steps the optimizer. Returns a few sums of the weights."""
+    for param in () if wrapped else model.parameters():
+        grads = [None, None]
+        dist.all_gather_object(grads, None if param.grad is None else param.grad.tolist())
+        if grads := [param.new_tensor(grad) for grad in grads if grad is not None]:
+            param.grad = sum(grads) / 2
+    optimizer.step()
+    weights = [getattr(p, "_local_tensor", p) for p in model.parameters() if p.requires_grad]
+    sums = [sum((weight * k).sin().sum().item() for weight in weights) for k in (31, 51, 71)]
+    return {f"weight {step}": sums}
+'''
+
+_RESUME = '''\
+def resume(model, optimizer):
+    """Saves them, and loads that into new ones."""
+    import torch.distributed.checkpoint as dcp
+    from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+
+    folder = [tempfile.mkdtemp() if dist.get_rank() == 0 else None]
+    dist.broadcast_object_list(folder)
+    try:
+        model.zero_grad()
+        dcp.save(dict(zip("mo", get_state_dict(model, optimizer))), checkpoint_id=folder[0])
+        model, optimizer = build(True, seed=1)
+        state = dict(zip("mo", get_state_dict(model, optimizer)))
+        dcp.load(state, checkpoint_id=folder[0])
+        set_state_dict(model, optimizer, model_state_dict=state["m"], optim_state_dict=state["o"])
+    finally:
+        if dist.get_rank() == 0:
+            shutil.rmtree(folder[0])
+    return model, optimizer
+'''
+
 _TAIL = '''\
 def gradients(model, when):
     """A few sums of each block's gradients."""
@@ -55,25 +92,31 @@ def gradients(model, when):
     return values
 
 
-def train(model, rank, no_sync=lambda model: contextlib.nullcontext()):
-    """Two steps. Returns the losses, and the gradients after each backward that reduces them."""
-    values = {}
-    for step in range(2):
-        model.zero_grad()
-        torch.manual_seed(10 * step + rank)
-        values[f"loss {step}"] = run_step(
-            model, rank, no_sync, lambda when: values.update(gradients(model, f"{step} {when}"))
-        )
-    return values
+def build(wrapped, seed=0):
+    torch.manual_seed(seed)
+    model = Model()
+    freeze(model)
+    UNITS.clear()
+    model = wrap(model) if wrapped else model
+    return model, torch.optim.Adam(model.parameters(), lr=0.01, eps=1e-3)
 
 
 def run(rank, wrapped):
+    """Two steps. The values are the losses, and the gradients after each backward that reduces."""
     for each in (NOTES, UNSHARDED, OWN):
         each.clear()
-    torch.manual_seed(0)
-    model = Model()
-    freeze(model)
-    values = train(wrap(model), rank, no_sync) if wrapped else train(model, rank)
+    model, optimizer = build(wrapped)
+    pause = no_sync if wrapped else lambda model: contextlib.nullcontext()
+    values = {}
+    for step in range(2):
+        if wrapped and step == RESUMES_AT:
+            model, optimizer = resume(model, optimizer)
+        model.zero_grad()
+        torch.manual_seed(10 * step + rank)
+        values[f"loss {step}"] = run_step(
+            model, rank, pause, lambda when: values.update(gradients(model, f"{step} {when}"))
+        )
+        values.update(update(model, optimizer, wrapped, step))
     return {"values": values, "notes": list(NOTES), "unsharded": list(UNSHARDED)}
 
 
@@ -93,9 +136,23 @@ def source(spec: Spec, device: str = "cpu") -> str:
     used = {spec.given, spec.returned, spec.result, spec.side_output}
     used |= {argument.kind for argument in spec.arguments}
     definitions = [kind.definition for name, kind in KINDS.items() if name in used]
-    parts = (_block(spec), _model(spec), _step(spec), _freeze(spec), _wrap(spec), _TAIL)
+    parts = (
+        _block(spec),
+        _model(spec),
+        _step(spec),
+        _freeze(spec),
+        _wrap(spec),
+        *_updates(spec),
+        _TAIL,
+    )
     head = _HEAD.format(spec=textwrap.fill(repr(spec), 96), device=device)
     return "\n\n\n".join(part.strip() for part in (head, *definitions, *parts) if part) + "\n"
+
+
+def _updates(spec: Spec) -> list[str]:
+    step = spec.optimizer.partition("resumes-at-")[2] or None
+    update = "def update(*_):\n    return {}" if spec.optimizer == "none" else _UPDATE
+    return [f"RESUMES_AT = {step}", update, _RESUME if step else ""]
 
 
 def _body(head: str, lines: list[str], depth: int = 1) -> str:
@@ -125,6 +182,9 @@ def _block(spec: Spec) -> str:
     for name, argument in _named(spec).items():
         lines += _use(name, argument)
     lines += ["h = watch(self.linear(h)).tanh()"]
+    if spec.tied == "in-a-block":
+        layers += ["self.twin = layer()", "self.twin.weight = self.linear.weight"]
+        lines += ["h = self.twin(h)"]
     if spec.nested:
         layers += ["self.inner = nn.Sequential(layer())"]
         lines += ["h = self.inner(h)"]
@@ -134,6 +194,7 @@ def _block(spec: Spec) -> str:
     for name, argument in _named(spec).items():
         if argument.use == "write":
             lines += [KINDS[argument.kind].style.put.format(name, "h.sin()")]
+    lines += ["h = (h * 2).view_as(h)"] * spec.changes_a_view
     lines += [f"return {', '.join([_make(spec.returned, 'h'), *_returned(spec)])}"]
     methods = [_body("def __init__(self):", layers)]
     if spec.checkpoint == "inside":
@@ -198,6 +259,9 @@ def _model(spec: Spec) -> str:
         layers += ["self.tower = layer()"]
     if spec.side_output != "none":
         layers += ["self.side = layer(2)"]
+    if spec.tied in ("in-the-root", "across-units"):
+        other = "stem" if spec.tied == "in-the-root" else "blocks[0].linear"
+        layers += ["self.head = layer()", f"self.head.weight = self.{other}.weight"]
     lines = ["x = x.to(self.stem.weight.dtype)"]
     lines += [line for name, argument in own.items() for line in _create(name, argument)]
     lines += ["h = watch(self.stem(x))", "for block in self.blocks:"]
@@ -210,7 +274,9 @@ def _model(spec: Spec) -> str:
     around = spec.checkpoint == "around"
     call = f"checkpoint(block, {call}, use_reentrant=False)" if around else f"block({call})"
     lines += [f"    output{', *_' * bool(_returned(spec))} = {call}"]
+    lines += [f"    {_get(spec.returned, 'output')}.add_(x)"] * spec.changes_a_view
     lines += [f"    h = {'h + ' * spec.residual}{_get(spec.returned, 'output')}"]
+    lines += ["h = self.head(h)"] * (spec.tied in ("in-the-root", "across-units"))
     lines += [line for name, argument in own.items() for line in _inspect(name, argument)]
     for name, argument in own.items():
         if argument.use == "write":
@@ -281,7 +347,9 @@ def _wrap(spec: Spec) -> str:
             "    fully_shard(block.inner, **options)" * spec.nested,
             "    fully_shard(block, **options)",
             "    UNITS.append(lambda block=block: type(block.linear.weight) is nn.Parameter)",
-            "return fully_shard(model, **options)",
+            "fully_shard(model, **options)",
+            "model.set_reduce_scatter_unused_params(True)" * spec.opts_in,
+            "return model",
         ]
         no_sync = ["model.set_requires_gradient_sync(False)", "yield"]
         no_sync += ["model.set_requires_gradient_sync(True)"]

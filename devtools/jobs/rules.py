@@ -31,7 +31,7 @@ def is_right(spec: Spec, records: Records) -> bool:
         return False
     for key in plain[0]:
         expected, actual = [rank[key] for rank in plain], [rank[key] for rank in ours]
-        if key.startswith("gradient"):
+        if key.startswith(("gradient", "weight")):
             expected = [[sum(pair) / 2 for pair in zip(*expected, strict=True)]] * 2
             if not spec.wrapper.startswith("ddp"):  # each rank has a shard
                 actual = [[sum(pair) for pair in zip(*actual, strict=True)]] * 2
@@ -53,6 +53,8 @@ def faults(spec: Spec, stock: Records, patched: Records, *, safe: bool) -> list[
     if error := error_of(patched):
         was_meant = was_right or spec.leans_on_a_habit
         return [Fault("crash", error)] if was_meant and not excused else []
+    if spec.may_be_refused and not was_right and not is_right(spec, patched):
+        return [Fault("silent", "it is neither right nor refused")]
     found: list[Fault] = []
     for old, new in zip(stock, patched, strict=True):
         found += _of_the_data(old["wrapped"], new["wrapped"])

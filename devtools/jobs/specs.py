@@ -43,6 +43,16 @@ class Spec:
     checkpoint: str = "none"
     frozen: str = "none"
     routing: str = "none"
+    opts_in: bool = False  # to FSDP2's reduction of unused parameters
+    tied: str = "none"  # where a second layer shares the weight of another
+    changes_a_view: bool = False  # a block returns a view, which the model adds to in place
+    optimizer: str = "none"
+
+    @property
+    def may_be_refused(self) -> bool:
+        """Whether an error is a right answer: FSDP2 cannot train it as it is written."""
+        is_mixed_up = self.routing == "experts" and not self.opts_in
+        return self.wrapper == "fsdp2" and (is_mixed_up or self.tied == "across-units")
 
     @property
     def leans_on_a_habit(self) -> bool:
@@ -56,7 +66,7 @@ class Spec:
         """Whether stock torch misses a hook, which then changes the order of collectives."""
         kinds = [self.given, self.returned, self.result, self.side_output]
         kinds += (each.kind for each in self.arguments if each.content == "activation")
-        return any(kind not in (*PLAIN, "none") for kind in kinds)
+        return self.changes_a_view or any(kind not in (*PLAIN, "none") for kind in kinds)
 
 
 def draw(seed: int) -> Spec:
@@ -92,6 +102,10 @@ def draw(seed: int) -> Spec:
         checkpoint=sometimes(0.25, "none", "inside", "around"),
         frozen=sometimes(0.2, "none", "first", "last", "stem"),
         routing=sometimes(0.2, "none", "idle-block", "late-block", "experts"),
+        opts_in=chance.random() < 0.5,
+        tied=sometimes(0.2, "none", "in-a-block", "in-the-root", "across-units"),
+        changes_a_view=chance.random() < 0.1,
+        optimizer=sometimes(0.3, "none", "steps", "resumes-at-0", "resumes-at-1"),
     )
     return valid(spec)
 
@@ -115,10 +129,16 @@ def valid(spec: Spec) -> Spec:
     if spec.wrapper == "fsdp1-orig-params" and spec.given == "post-init" and spec.frozen == "stem":
         # That class asks whether its value needs a gradient, and in FSDP1 a frozen layer's does.
         spec = replace(spec, frozen="none")
-    if spec.routing == "experts" and spec.wrapper != "ddp-find-unused":
-        # Anywhere else, stock torch silently mixes their gradients, and no fix mends that yet.
-        is_refused = spec.wrapper == "fsdp2" and spec.mixed and spec.accumulation == "no-sync"
-        spec = spec if is_refused and spec.frozen == "none" else replace(spec, routing="none")
+    if spec.routing == "experts" and spec.wrapper not in ("fsdp2", "ddp-find-unused"):
+        spec = replace(spec, routing="none")  # only these two let ranks use different parameters
+    if spec.tied == "across-units" and spec.wrapper.startswith("fsdp1"):
+        spec = replace(spec, tied="none")  # it documents that one unit must hold both
+    if spec.leans_on_a_habit:  # which would hide whether a fault beside it is mended
+        spec = replace(spec, optimizer="steps" if spec.optimizer != "none" else "none")
+        if spec.may_be_refused:
+            spec = replace(spec, routing="none", tied="none")
+    is_routed = spec.wrapper == "fsdp2" and spec.routing == "experts"
+    spec = replace(spec, opts_in=spec.opts_in and is_routed)
     if spec.routing in ("idle-block", "late-block") and spec.wrapper in ("ddp", "ddp-static"):
         spec = replace(spec, routing="none")  # these ask for every parameter in every backward
     return replace(spec, uses_side_output=spec.uses_side_output and spec.side_output != "none")
@@ -135,8 +155,9 @@ def _valid_argument(argument: Argument) -> Argument:
 
 
 def unhidden(spec: Spec) -> Spec:
-    """The same job with its blocks' inputs and outputs in no container, so no hook is missed."""
+    """The same job with plain tensors for its blocks' inputs and outputs, so no hook is missed."""
     side_output = "none" if spec.side_output == "none" else "tensor"
+    spec = replace(spec, changes_a_view=False)
     return replace(
         spec, given="tensor", returned="tensor", result="tensor", side_output=side_output
     )

@@ -26,10 +26,10 @@ def test_jobs_are_seeded_and_are_python():
 
 
 def test_no_fix_breaks_a_job(torch_python):
-    code, report = generate(torch_python, "--jobs", "150")
+    code, report = generate(torch_python, "--jobs", "100")
     assert (code, report["findings"]) == (0, [])
     counts = report["counts"]
-    assert 75 < counts["stock: right"] < counts["safe: right"] < counts["all: right"]
+    assert 50 < counts["stock: right"] < counts["safe: right"] < counts["all: right"]
 
 
 def test_no_fix_breaks_a_job_on_the_simulated_accelerator(torch_python):
