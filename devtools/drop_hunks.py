@@ -25,10 +25,12 @@ from torch_overlay.targets.install.installed import reading
 from torch_overlay.verify import running
 from torch_overlay.verify.running import Job, Settings
 
-# Hunks that only delete code which the rest of their patch makes unreachable, by a line of each.
+# Hunks that only delete code which the rest of their patch makes pointless, by a part of each.
 _DEAD_CODE = {
     # A static graph no longer passes through _DDPSink, so its branch there is never taken.
     "ddp-static-graph-unused-output": b"-        if static_graph and not delay_ar_enqueued:\n",
+    # The dtype is now set at the end of the function.
+    "fsdp2-frozen-dtypes": b"-        self._orig_dtype = next(iter(orig_dtypes)) if ",
 }
 
 
@@ -53,7 +55,8 @@ def drops(fix: Fix, whole: Changes, step: Step) -> Iterator[Drop]:
             except Misfit:
                 print(f"rewritten {name}")  # by a later patch, whose own hunk is dropped
                 continue
-            dead = _DEAD_CODE.get(fix.name) in hunk.lines and not any(e.new for e in hunk.edits)
+            dead = fix.name in _DEAD_CODE and _DEAD_CODE[fix.name] in b"".join(hunk.lines)
+            dead &= not any(edit.new for edit in hunk.edits)
             yield Drop(
                 name,
                 fix,
@@ -111,12 +114,14 @@ def _survivors(
     return [drop for drop in dropped if drop.name not in caught]
 
 
-def _check(release: str, catalog: Catalog, fixes: list[Fix], known: set[object]) -> Counter[str]:
+def _check(
+    release: str, catalog: Catalog, fixes: list[Fix], known: set[object], device: str
+) -> Counter[str]:
     """Counts the hunks by outcome. `known` holds the edits that need no run, and gains more."""
     torch = interpreter.find(str(envs.ensure(release)))
     with (
         reading(torch) as installed,
-        running.runner(torch, catalog, Settings()) as runner,
+        running.runner(torch, catalog, Settings(device)) as runner,
     ):
         bare = installed.bare(catalog)
         dropped: list[Drop] = []
@@ -141,6 +146,7 @@ def main() -> int:
     parser.add_argument("fixes", nargs="*", metavar="FIX")
     parser.add_argument("--release", action="append", help="only the variants for this one")
     parser.add_argument("--all", action="store_true", help="run repeated hunks too")
+    parser.add_argument("--device", choices=("cpu", "sim"), default="cpu", help="default: cpu")
     args = parser.parse_args()
     catalog = catalogs.load()
     chosen = catalog.select(Choice(tuple(args.fixes)))
@@ -155,7 +161,7 @@ def main() -> int:
         }
         if fixes := [fix for names, fix in variants.items() if names not in tried]:
             keep = envs.exists(release)
-            totals += _check(release, catalog, fixes, set() if args.all else known)
+            totals += _check(release, catalog, fixes, set() if args.all else known, args.device)
             if not keep:
                 envs.remove(release)
         tried |= set(variants)

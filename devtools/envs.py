@@ -26,6 +26,8 @@ CONDA_BUILDS = {
     "2.13.0": "3.11",
     "2.14.1": "3.13",
 }
+# What some tests train with, and skip without.
+LIBRARIES = ("transformers", "accelerate", "lightning", "attrs", "pydantic", "torch_geometric")
 
 
 def test_tools() -> list[str]:
@@ -57,10 +59,10 @@ def ensure(release: str, extras: tuple[str, ...] = ()) -> Path:
             shutil.rmtree(folder, ignore_errors=True)
             _create(release, folder)
             (folder / ".ready").touch()
-        for package, mark in marks.items():
-            if not mark.exists():
-                _pip(python, package)
-                mark.touch()
+        if missing := [package for package, mark in marks.items() if not mark.exists()]:
+            _pip(python, *missing)
+            for package in missing:
+                marks[package].touch()
     return python
 
 
@@ -140,13 +142,14 @@ def main() -> int:
     parser.add_argument(
         "--with", dest="extras", action="append", default=[], metavar="PACKAGE", help="add from pip"
     )
+    parser.add_argument("--with-test-libraries", action="store_true", help=", ".join(LIBRARIES))
     parser.add_argument("--remove", action="store_true", help="delete the environment instead")
     args = parser.parse_args()
     release = build_for(args.release)
     if args.remove:
         remove(release)
     else:
-        print(ensure(release, tuple(args.extras)))
+        print(ensure(release, (*args.extras, *LIBRARIES * args.with_test_libraries)))
     return 0
 
 

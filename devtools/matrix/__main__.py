@@ -23,12 +23,14 @@ _VERIFY_TIMEOUT = 3600
 _GOOD = {"proven", "not-needed"}
 
 
-def check_sources(catalog: Catalog, names: Sequence[str]) -> bool:
+def check_sources(catalog: Catalog, names: Sequence[str], *, quick: bool) -> bool:
     chosen = catalog.select(Choice(tuple(names)))
     problems = list(fitting.problems_in_files(catalog, chosen))
     seen: dict[str, list[str]] = {fix.name: [] for fix in chosen}
+    tried: set[object] = set()
     for release in versions.RELEASES:
-        problems += [f"{release}: {p}" for p in fitting.problems_on(release, catalog, chosen)]
+        found = fitting.problems_on(release, catalog, chosen, tried if quick else set())
+        problems += [f"{release}: {problem}" for problem in found]
         for status in plan.make(fitting.stock(release), catalog).statuses:
             via = f" as on {status.variants[0].name}" if status.variants else ""
             seen.get(status.fix.name, []).append(status.state.value + via)
@@ -70,15 +72,22 @@ def verify(
     return results
 
 
-def prove_the_rest(catalog: Catalog, results: Sequence[evidence.Evidence], release: str) -> bool:
-    """Whether the fixes that none of the results proves are proven on this release."""
+def prove_the_rest(
+    catalog: Catalog, results: Sequence[evidence.Evidence], release: str, *, fresh: bool
+) -> bool:
+    """Whether each fix is proven: by the results, a kept one that holds, or on this release."""
+    statuses = plan.make(fitting.stock(envs.build_for(release)), catalog).statuses
+    needed = {status.fix.name for status in statuses if status.state is plan.State.NEEDED}
     left = _unproven(catalog, results)
-    if left:
-        quick = verify(catalog, [release], ["--quick", *left], fresh=True, keep=False)
-        left = _unproven(catalog, [*results, *quick])
-    for name in left:
+    unkept = [name for name in left if not evidence.proves(catalog, catalog.get(name))]
+    if here := [name for name in (left if fresh else unkept) if name in needed]:
+        results = verify(catalog, [release], ["--quick", *here], fresh=True, keep=False)
+        if not _is_good(results[0]):
+            return False
+        unkept = [name for name in _unproven(catalog, results) if name in unkept]
+    for name in unkept:
         print(f"FAILED {name} was not proven on any release")
-    return not left
+    return not unkept
 
 
 def _unproven(catalog: Catalog, results: Sequence[evidence.Evidence]) -> list[str]:
@@ -140,6 +149,7 @@ def main() -> int:
     parser.add_argument("step", nargs="?", choices=("sources", "verify", "write"))
     parser.add_argument("names", nargs="*", help="fixes for `sources`, releases for `verify`")
     parser.add_argument("--fresh", action="store_true", help="verify again; do not resume")
+    parser.add_argument("--quick", action="store_true", help="try each variant alone only once")
     parser.add_argument("--each", action="store_true", help="pass --each to verify")
     parser.add_argument("--device", choices=evidence.FOLDERS, default="cpu", help="default: cpu")
     parser.add_argument("--no-record", action="store_true", help="leave the kept results alone")
@@ -148,7 +158,9 @@ def main() -> int:
     )
     args = parser.parse_intermixed_args()
     catalog = catalogs.load()
-    good = args.step not in (None, "sources") or check_sources(catalog, args.names)
+    good = args.step not in (None, "sources") or check_sources(
+        catalog, args.names, quick=args.quick
+    )
     if good and args.step in (None, "verify"):
         flags = ["--each"] * args.each
         results = verify(
@@ -160,7 +172,8 @@ def main() -> int:
             device=args.device,
         )
         good = all(map(_is_good, results))
-        good = good and (not args.rest_on or prove_the_rest(catalog, results, args.rest_on))
+        if good and args.rest_on:
+            good = prove_the_rest(catalog, results, args.rest_on, fresh=args.fresh)
     if good and args.step in (None, "write"):
         write(catalog)
     return 0 if good else 1

@@ -54,6 +54,16 @@ def is_stale(release: str, catalog: Catalog, evidence: Evidence, fix: Fix | None
     return entry["ran_with"] != _marks(release, catalog, fix)
 
 
+def proves(catalog: Catalog, fix: Fix) -> bool:
+    """Whether some kept result proves the fix as it is now."""
+    return any(
+        found["fixes"].get(fix.name, {}).get("verdict") == "proven"
+        and not is_stale(release, catalog, found, fix)
+        for folder in FOLDERS.values()
+        for release, found in kept(folder).items()
+    )
+
+
 def _marks(release: str, catalog: Catalog, fix: Fix | None) -> dict[str, str]:
     changes = plan.make(fitting.stock(release), catalog, [fix] if fix else None).changes
     files = [*SUITE.glob("support/*.py"), _KIT / "twins.py", _KIT / "releases.py"]

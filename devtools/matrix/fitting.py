@@ -25,14 +25,19 @@ def stock(release: str) -> FolderTree:
     return FolderTree(sources.fetch(release))
 
 
-def problems_on(release: str, catalog: Catalog, chosen: Sequence[Fix]) -> Iterator[str]:
+def problems_on(
+    release: str, catalog: Catalog, chosen: Sequence[Fix], tried: set[object]
+) -> Iterator[str]:
+    """`tried` holds the variants that need not be tried alone again, and gains more."""
     tree = stock(release)
     together = plan.make(tree, catalog)
     for status in (status for status in together.statuses if status.fix in chosen):
         fix, upstream = status.fix, status.fix.upstream
+        variants = (fix.name, *(variant.name for variant in status.variants))
         if status.state in (State.CONFLICT, State.APPLIED):
             yield f"{fix.name} is {status.state.value} beside the others: {status.detail}"
-        elif status.state is State.NEEDED:
+        elif status.state is State.NEEDED and variants not in tried:
+            tried.add(variants)
             yield from (f"{fix.name} alone {p}" for p in _alone(release, catalog, fix, together))
         merged = upstream and upstream.release and versions.numbers(upstream.release)
         if merged and versions.numbers(release) >= merged and status.state is not State.UPSTREAM:

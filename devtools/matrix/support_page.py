@@ -6,7 +6,7 @@ from devtools.matrix import evidence, fitting
 from devtools.matrix.evidence import Evidence
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.fixes import Fix
+from torch_overlay.patchset.fixes import AREAS, Fix
 from torch_overlay.planning import plan
 from torch_overlay.planning.plan import State
 
@@ -25,9 +25,11 @@ every release, point releases too, and the results of `verify` that are kept in
 | stale | it was run, but its patch or its tests have changed since |
 | fits | it fits the sources and compiles, but was not run |
 | upstream | the release has the fix, or never had the fault |
+| not-needed | the patch fits, but its fault did not show on the CPU: it takes an accelerator |
 | n/a | not applicable: the release lacks the code that the fix is written for |
 
-For a fix of our own, n/a on an old release does not say that the release is free of the fault.
+For a fix of our own, n/a on an old release does not say that the release is free of the fault. A
+table leaves out the releases on which all its fixes are n/a.
 """
 
 
@@ -60,14 +62,16 @@ def render(
             return next(iter(words))
         return "; ".join(f"{', '.join(group)}: {word}" for word, group in words.items())
 
-    def grid(fixes: list[Fix]) -> str:
-        rows = [[minor, *(cell(fix, points) for fix in fixes)] for minor, points in minors.items()]
-        return _table(["torch", *(f"`{fix.name}`" for fix in fixes)], rows)
+    def grid(area: str) -> str:
+        fixes = sorted((fix for fix in catalog.fixes if fix.area == area), key=lambda f: f.name)
+        cells = {m: [cell(fix, points) for fix in fixes] for m, points in minors.items()}
+        shown = {minor: column for minor, column in cells.items() if set(column) != {"n/a"}}
+        rows = zip((f"`{fix.name}`" for fix in fixes), *shown.values(), strict=True)
+        return _table(["fix", *shown], list(rows))
 
     runs = [_run_row(catalog, *run) for run in (*results.items(), *simulated.items())]
     sections = {
-        "Upstream fixes": grid([fix for fix in catalog.fixes if fix.upstream]),
-        "Fixes that upstream lacks": grid([fix for fix in catalog.fixes if not fix.upstream]),
+        **{area[0].upper() + area[1:]: grid(area) for area in AREAS},
         "What was run": _table(
             ["build", "Python", "devices", "stand-in", "suite, with the fixes"], runs
         ),

@@ -20,8 +20,8 @@ def cells(fixes, results, simulated=None):
     found, head = {}, []
     for line in support_page.render(fixes, results, simulated or {}).splitlines():
         row = [cell.strip(" `") for cell in line.split("|")[1:-1]]
-        head = row if row[:1] == ["torch"] else head
-        found |= dict(zip(head, row, strict=True)) if row[:1] == ["2.10"] else {}
+        head = row if row[:1] == ["fix"] else head
+        found |= {row[0]: row[head.index("2.10")]} if row and len(row) == len(head) else {}
     return found[FIX], found["fsdp2-dataclass"]
 
 
