@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import argparse
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -137,6 +138,28 @@ def add_torch_tests(parser: argparse.ArgumentParser) -> None:
 
 def add_dry_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="say what would be done")
+
+
+def add_users_command(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD...")
+
+
+def command(args: argparse.Namespace, name: str) -> list[str]:
+    words: list[str] = args.command[1:] if args.command[:1] == ["--"] else args.command
+    if not words:
+        raise OverlayError("no command to run", f"Try: torch-overlay {name} -- torchrun train.py")
+    return words
+
+
+def add_report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--report", metavar="FILE.md", type=Path, help="write a Markdown report")
+
+
+def require_place_for(path: Path) -> None:
+    """Before the long work, not after."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise OverlayError(f"cannot write the report {path}", "Name a file in a writable folder.")
 
 
 def add_proof_options(parser: argparse.ArgumentParser) -> None:

@@ -21,17 +21,15 @@ def register(commands: options.Commands) -> None:
     options.add_checkout(parser)
     options.add_allow_mismatch(parser)
     options.add_dry_run(parser)
-    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="-- CMD...")
+    options.add_users_command(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    command = args.command[1:] if args.command[:1] == ["--"] else args.command
-    if not command:
-        raise OverlayError("no command to run", "Try: torch-overlay run -- torchrun train.py")
+    command = options.command(args, "run")
     catalog, choice = options.load(args)
     viewed = options.target(args, runs_tests=True).viewed(catalog, choice)
     torch, planned, changes = viewed.torch, viewed.planned, viewed.changes
-    variables = _variables(torch, is_named=bool(args.python)) | dict(viewed.variables)
+    variables = torch.variables(is_named=bool(args.python)) | dict(viewed.variables)
     escapes.refuse(command, shutil.which(command[0], path=variables["PATH"]), str(torch.python))
     choice_output.note_risks(catalog, choice, planned.statuses, viewed.every)
     for remark in viewed.remarks:
@@ -65,11 +63,3 @@ def _run_on_a_temporary_view(
     with TemporaryDirectory(prefix="torch-overlay-") as folder:
         view = views.create(torch.root, changes, Path(folder))
         return handover.wait_for(command, views.environment(view, variables))
-
-
-def _variables(torch: Interpreter, *, is_named: bool) -> dict[str, str]:
-    """So that `python` and `torchrun` are the target's, even where its environment is inactive."""
-    folder, path = str(torch.python.parent), os.environ.get("PATH", os.defpath)
-    if is_named or folder not in path.split(os.pathsep):
-        path = os.pathsep.join([folder, path])
-    return {**os.environ, "PATH": path}

@@ -42,6 +42,13 @@ class Interpreter:
     def path(self) -> Path:
         return self.root / "torch"
 
+    def variables(self, *, is_named: bool) -> dict[str, str]:
+        """So that `python` and `torchrun` are its own, even where its environment is inactive."""
+        folder, path = str(self.python.parent), os.environ.get("PATH", os.defpath)
+        if is_named or folder not in path.split(os.pathsep):
+            path = os.pathsep.join([folder, path])
+        return {**os.environ, "PATH": path}
+
 
 def find(python: str | None = None) -> Interpreter:
     """The torch of the named interpreter, or of this one."""

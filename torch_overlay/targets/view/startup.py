@@ -25,6 +25,7 @@ VIEW = os.path.dirname(os.path.abspath(__file__))
 MANIFEST = "torch-overlay-view"  # NUL-separated: the root, then each changed path
 # Set for a checkout's commands. Started in its top folder, Python would find the unbuilt sources.
 INSTALL_FIRST = "TORCH_OVERLAY_INSTALL_FIRST"
+AT_START = "at_start"  # a package in the view, if it has one, whose `start` is called
 
 _copies: dict[str, str] = {}  # the patched copy of each loaded module, by its file name
 
@@ -59,6 +60,7 @@ class _Finder:
         self.paths = {path[:-3].replace("/__init__", "").replace("/", "."): path for path in paths}
         self.root: str | None = None  # as this process spells it; None for another torch
         self.asking = False
+        self.torch_overlay_view = VIEW  # by which a running job finds its view
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
         if name in ("torch", "torchgen", "functorch") and INSTALL_FIRST in os.environ:
@@ -150,6 +152,11 @@ def _start() -> None:
     if sys.version_info < (3, 13) and sys.excepthook is sys.__excepthook__:
         sys.excepthook = _excepthook
     _hide_views()
+    if os.path.exists(first := os.path.join(VIEW, AT_START, "__init__.py")):
+        spec: Any = spec_from_file_location("_torch_overlay_at_start", first)
+        sys.modules[spec.name] = package = module_from_spec(spec)
+        spec.loader.exec_module(package)
+        package.start()
 
 
 if __name__ == "sitecustomize":

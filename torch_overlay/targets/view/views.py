@@ -2,9 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from torch_overlay.errors import OverlayError
 from torch_overlay.planning.trees import ChangedTree, Changes, FolderTree
@@ -14,8 +16,11 @@ from torch_overlay.targets.view import startup
 from torch_overlay.targets.view.startup import MANIFEST
 
 
-def create(root: Path, changes: Changes, parent: Path) -> Path:
-    """A view under `parent`, named by its content, so that equal views are shared."""
+def create(root: Path, changes: Changes, parent: Path, at_start: Path | None = None) -> Path:
+    """A view under `parent`, named by its content, so that equal views are shared.
+
+    `at_start` is a package whose `start` each Python process is to call.
+    """
     if others := [path for path in changes if not path.endswith(".py")]:
         raise OverlayError(
             f"cannot lay {others[0]} over torch: a view holds Python modules only",
@@ -24,6 +29,8 @@ def create(root: Path, changes: Changes, parent: Path) -> Path:
     files = {f"files/{path}": text for path, text in sorted(changes.items()) if text is not None}
     files[MANIFEST] = os.fsencode("\0".join([str(root), *sorted(changes)]))
     files["sitecustomize.py"] = files["torch.py"] = Path(startup.__file__).read_bytes()
+    for module in sorted(at_start.glob("*.py")) if at_start else ():
+        files[f"{startup.AT_START}/{module.name}"] = module.read_bytes()
     view = parent / hashlib.sha256(repr(files).encode()).hexdigest()[:20]
     if all(FolderTree(view).read(name) == content for name, content in files.items()):
         return view
@@ -47,8 +54,18 @@ def environment(view: Path, base: Mapping[str, str]) -> dict[str, str]:
 
 
 def as_imported(root: Path) -> ChangedTree:
-    """The torch under `root` as this process imports it: through its view, if it has one."""
-    for view in map(Path, filter(startup.is_view, _python_path(os.environ))):
+    """The torch under `root` as a child of this process would import it."""
+    return _through(root, filter(startup.is_view, _python_path(os.environ)))
+
+
+def in_this_process(root: Path) -> ChangedTree:
+    """The same for this process, whose view may have been bypassed, or dropped from PYTHONPATH."""
+    finders: list[Any] = [f for f in sys.meta_path if hasattr(f, "torch_overlay_view")]
+    return _through(root, (finder.torch_overlay_view for finder in finders if finder.root))
+
+
+def _through(root: Path, views: Iterable[str]) -> ChangedTree:
+    for view in map(Path, views):
         meant_for, *paths = os.fsdecode((view / MANIFEST).read_bytes()).split("\0")
         if Path(meant_for).resolve() == root.resolve():
             copies = FolderTree(view / "files")

@@ -1,0 +1,54 @@
+"""A tiny GPT-2 under `trainer`, `accelerate` or `lightning`, for torchrun."""
+
+import sys
+import tempfile
+
+import torch
+from transformers import GPT2Config, GPT2LMHeadModel
+
+model = GPT2LMHeadModel(GPT2Config(vocab_size=32, n_positions=8, n_embd=8, n_layer=1, n_head=1))
+examples = [{"input_ids": ids, "labels": ids} for ids in torch.randint(32, (400, 8))]
+
+
+def trainer():
+    from transformers import Trainer, TrainingArguments
+
+    with tempfile.TemporaryDirectory() as folder:
+        options = TrainingArguments(
+            folder, use_cpu=True, ddp_backend="gloo", gradient_accumulation_steps=2, report_to=[]
+        )
+        Trainer(model, options, train_dataset=examples).train()
+
+
+def accelerate():
+    from accelerate import Accelerator
+
+    accelerator, batches = Accelerator(cpu=True), torch.utils.data.DataLoader(examples, 4)
+    optimizer = torch.optim.AdamW(model.parameters())
+    wrapped, optimizer, batches = accelerator.prepare(model, optimizer, batches)
+    for batch in batches:
+        accelerator.backward(wrapped(**batch).loss)
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+def lightning():
+    from lightning import LightningModule, Trainer
+
+    class Task(LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.model = model
+
+        def training_step(self, batch):
+            return self.model(**batch).loss
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters())
+
+    quiet = {"logger": False, "enable_checkpointing": False}
+    runner = Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=1, **quiet)
+    runner.fit(Task(), torch.utils.data.DataLoader(examples, 4))
+
+
+globals()[sys.argv[1]]()

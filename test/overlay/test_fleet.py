@@ -1,0 +1,75 @@
+"""What a running job is told of its own fixes."""
+
+import json
+import os
+import subprocess
+import sys
+
+from .installs import REPO
+
+FIX = "ddp-two-forwards"
+VARIABLES = os.environ | {"PYTHONPATH": str(REPO), "GLOO_SOCKET_IFNAME": "lo"}
+HEAD = """
+import json, os, subprocess, sys
+import torch.distributed as dist
+from torch_overlay import fleet
+
+def attempt(call, *args):
+    try:
+        return call(*args)
+    except fleet.FleetError as error:
+        return str(error)
+"""
+RANK = f"""{HEAD}
+rank = int(sys.argv[1])
+os.environ.pop("PYTHONPATH")  # the view is in force all the same
+early = attempt(fleet.check_ranks)
+dist.init_process_group("gloo", "file://" + sys.argv[2], rank=rank, world_size=3)
+pair = dist.new_group([0, 2])
+print("\\n" + json.dumps({{
+    "early": early,
+    "state": fleet.fixes()["{FIX}"],
+    "required": attempt(fleet.require, "{FIX}", "ddp-dataclass", "ddp-inference-buffers"),
+    "misspelt": attempt(fleet.require, "ddp-two-forward"),
+    "all": attempt(fleet.check_ranks),
+    "pair": rank != 1 and attempt(fleet.check_ranks, pair),
+}}), flush=True)
+dist.barrier()
+"""
+
+
+def test_the_rank_that_lacks_a_fix_is_named(torch_python, tmp_path):
+    run = [sys.executable, "-m", "torch_overlay", "run", "--python", torch_python, "--fix", FIX]
+    ranks = [
+        subprocess.Popen(
+            [*[*run, "--"] * (rank != 1), torch_python, "-c", RANK, str(rank), tmp_path / "store"],
+            env=VARIABLES,
+            stdout=subprocess.PIPE,
+        )
+        for rank in range(3)
+    ]
+    seen = [json.loads(rank.communicate(timeout=300)[0].splitlines()[-1]) for rank in ranks]
+    assert [each["state"] for each in seen] == ["applied", "needed", "applied"]
+    assert seen[0]["required"] is None and f"lacks {FIX}. " in seen[1]["required"]
+    assert [each["pair"] for each in seen] == [None, False, None]
+    (message,) = {each["all"] for each in seen}
+    assert f"rank 1 on {os.uname().nodename}: {FIX} is needed, not applied" in message
+    assert "rank 0" not in message and "ranks 0" not in message
+    assert f"Did you mean {FIX}?" in seen[0]["misspelt"]
+    assert "init_process_group" in seen[0]["early"]
+
+
+def test_a_torch_that_changes_under_a_job_is_not_taken_for_what_it_runs(real_install):
+    script = f"""{HEAD}
+before = fleet.fixes()["{FIX}"], attempt(fleet.require)
+subprocess.run([{sys.executable!r}, "-m", "torch_overlay", "revert", "--python", sys.executable])
+print(json.dumps([*before, attempt(fleet.fixes)]))
+"""
+    real_install.succeed("apply", "--safe")
+    try:
+        done = subprocess.run([real_install.python, "-c", script], env=VARIABLES, stdout=-1)
+    finally:
+        real_install.succeed("revert")
+    state, required, afterwards = json.loads(done.stdout.splitlines()[-1])
+    assert (state, required) == ("applied", None)
+    assert "has changed since this process imported it" in afterwards

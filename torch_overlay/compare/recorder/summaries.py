@@ -1,0 +1,68 @@
+"""Sums up a tensor in five numbers, a piece at a time, without a copy of it.
+
+They are a checksum of its bits, its norm, two projections on fixed random directions, and the
+precision of its dtype. The projections of two tensors differ by about their distance.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def local(tensor: Any) -> Any:
+    """What this rank holds of a DTensor, or the data inside another subclass."""
+    while hasattr(tensor, "__tensor_flatten__"):
+        is_pending = hasattr(tensor, "trigger_wait")
+        tensor = tensor.trigger_wait() if is_pending else getattr(tensor, _first_part(tensor))
+    tensor = tensor.detach()
+    tensor = tensor.coalesce().values() if tensor.is_sparse else tensor
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+
+
+def summary(tensor: Any) -> list[float]:
+    directions = _directions(tensor.device)
+    checksums, products, factors = [], [], []
+    for index, piece in enumerate(_pieces(tensor, len(directions[0]))):
+        bits = piece.view(_BITS[piece.element_size()])
+        checksums.append(bits.sum(dtype=bits.dtype))  # a wider sum would make a copy
+        values = piece.float()
+        products += [values.dot(other[: len(values)]) for other in (values, *directions)]
+        factors.append(0.5 + index * 0.618 % 1)  # so that the order of the pieces counts
+    numbers = torch.stack(products).tolist()
+    return [
+        sum(torch.stack(checksums).tolist()),
+        sum(numbers[::3]) ** 0.5,
+        *(sum(map(float.__mul__, numbers[start::3], factors)) for start in (1, 2)),
+        torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 0.0,
+    ]
+
+
+def _first_part(tensor: Any) -> str:
+    return tensor.__tensor_flatten__()[0][0]
+
+
+@functools.lru_cache(maxsize=None)  # noqa: UP033 - for Python 3.8
+def _directions(device: Any) -> tuple[Any, ...]:
+    """As long as a piece: one that stays in a CPU's cache, or is worth a GPU's kernel."""
+    size = 1 << (17 if device.type == "cpu" else 22)
+    generator = torch.Generator().manual_seed(0)
+    drawn = torch.randn(2, size, generator=generator, device="cpu", dtype=torch.float32)
+    return tuple(drawn.to(device))
+
+
+def _pieces(tensor: Any, size: int) -> Iterator[Any]:
+    """Cut by the shape alone, so that equal values with other strides give equal pieces."""
+    if tensor.numel() <= size:
+        yield tensor.contiguous().view(-1)
+    elif len(tensor) == 1:
+        yield from _pieces(tensor[0], size)
+    else:
+        rows = max(1, size * len(tensor) // tensor.numel())
+        for start in range(0, len(tensor), rows):
+            yield from _pieces(tensor[start : start + rows], size)

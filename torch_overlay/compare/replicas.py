@@ -1,0 +1,58 @@
+"""Finds parameters that several ranks should hold alike, and do not. Pure."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from torch_overlay.compare import differences
+from torch_overlay.compare.trials import KINDS, Spot, Trial
+
+_UNWRAPPED = "unwrapped"  # as `recorder.naming` has it
+
+
+@dataclass(frozen=True)
+class Apart:
+    """Where a parameter's replicas first differ."""
+
+    step: int
+    parameter: str
+    kind: str
+    ranks: tuple[int, int]
+
+
+def apart(trial: Trial) -> list[Apart]:
+    found: dict[str, Apart] = {}
+    groups = _groups(trial)
+    for step in range(1, trial.length + 1):
+        for kind in KINDS:
+            for (name, _), ranks in groups.items():
+                if name not in found and (pair := _unequal(trial, step, kind, name, ranks)):
+                    found[name] = Apart(step, name, kind, pair)
+    return list(found.values())
+
+
+def are_seen(trial: Trial) -> bool:
+    return any(len(ranks) > 1 for ranks in _groups(trial).values())
+
+
+def _groups(trial: Trial) -> dict[tuple[str, str], list[int]]:
+    """Parameters under no wrapper count as replicas if every one of them starts out as one."""
+    groups = defaultdict(list)
+    for (rank, name), group in trial.replicas.items():
+        if group:
+            groups[name, group].append(rank)
+    plain = {key: ranks for key, ranks in groups.items() if key[1] == _UNWRAPPED}
+    if any(_unequal(trial, 1, KINDS[0], name, ranks) for (name, _), ranks in plain.items()):
+        return {key: ranks for key, ranks in groups.items() if key not in plain}
+    return groups
+
+
+def _unequal(
+    trial: Trial, step: int, kind: str, name: str, ranks: list[int]
+) -> tuple[int, int] | None:
+    """Beyond rounding, since tensor parallelism computes some replicas on each rank."""
+    first, *others = (trial.tensors.get(Spot(step, kind, rank, name)) for rank in ranks)
+    for rank, other in zip(ranks[1:], others, strict=True):
+        relative = differences.distance(first, other)
+        if relative is not None and relative > max(1e-6, first.precision if first else 0):
+            return ranks[0], rank
+    return None
