@@ -1,10 +1,11 @@
-"""The options that every benchmark takes."""
+"""The options that every benchmark takes, and its plainest output."""
 
 import argparse
 import os
 
 from devtools import envs, script
 from torch_overlay.cli.options import positive
+from torch_overlay.system import console
 
 
 def parser(
@@ -26,3 +27,7 @@ def add_python(made: argparse.ArgumentParser) -> None:
 def python(args: argparse.Namespace) -> str:
     chosen = args.python or str(envs.ensure(envs.build_for("2.10")))
     return os.path.abspath(chosen) if os.sep in chosen else chosen
+
+
+def print_figures(found: dict[str, float]) -> None:
+    console.table([(name, f"{value:.3f}") for name, value in found.items()])

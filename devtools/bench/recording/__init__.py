@@ -1,0 +1,1 @@
+"""What `compare` costs the job that it records."""

@@ -1,0 +1,37 @@
+"""`job.py MODEL STEPS FILE`: trains, and adds each step's seconds and peak memory to the file.
+
+MODEL is `distilgpt2`, or the mebibytes of one bare parameter. That has no activations, whose peak
+would hide what recording takes.
+"""
+
+import json
+import resource
+import sys
+import time
+
+import torch
+
+
+def main(name: str, steps: str, path: str) -> None:
+    if name == "distilgpt2":
+        from transformers import AutoModelForCausalLM
+
+        model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").train()
+        optimizer = torch.optim.AdamW(model.parameters())
+    else:
+        weight = torch.nn.Parameter(torch.ones(int(name) << 8, 1024))
+        weight.grad, optimizer = torch.ones_like(weight), torch.optim.SGD([weight], lr=0.1)
+    for _ in range(int(steps)):
+        start = time.perf_counter()
+        if name == "distilgpt2":
+            optimizer.zero_grad()
+            tokens = torch.randint(50_000, (2, 128))
+            model(tokens, labels=tokens).loss.backward()
+        optimizer.step()
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        with open(path, "a") as file:
+            print(json.dumps([time.perf_counter() - start, peak]), file=file)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,1 @@
+"""A training step on stock torch and with the safe fixes."""
