@@ -68,12 +68,15 @@ def ensure(release: str, extras: tuple[str, ...] = ()) -> Path:
 
 def remove(release: str) -> None:
     """Delete the environment, and the cached packages that no other one links to."""
-    shutil.rmtree(_folder(release), ignore_errors=True)
-    records = _folder(release).parent.glob("*/conda-meta/*.json")
-    in_use = {record.stem for record in records}
-    for index in list(_packages().glob("**/info/index.json")):
-        if index.parent.parent.name not in in_use:
-            shutil.rmtree(index.parent.parent, ignore_errors=True)
+    folders = _folder(release).parent
+    folders.mkdir(parents=True, exist_ok=True)
+    with locked(folders):  # one that is being made has not linked to its packages yet
+        shutil.rmtree(_folder(release), ignore_errors=True)
+        records = folders.glob("*/conda-meta/*.json")
+        in_use = {record.stem for record in records}
+        for index in list(_packages().glob("**/info/index.json")):
+            if index.parent.parent.name not in in_use:
+                shutil.rmtree(index.parent.parent, ignore_errors=True)
 
 
 def _folder(release: str) -> Path:

@@ -4,23 +4,17 @@ With no step named, it does all three: `sources`, `verify` and `write`.
 """
 
 import itertools
-import json
-import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from devtools import envs, script
-from devtools.matrix import evidence, fitting, support_page
-from torch_overlay.errors import OverlayError
+from devtools.matrix import evidence, fitting, refreshing, support_page
 from torch_overlay.patchset import catalog as catalogs
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog, Choice
 from torch_overlay.planning import plan
 
 SUPPORT_PAGE = Path(__file__).parents[2] / "docs" / "support.md"
-_VERIFY_TIMEOUT = 3600
-_GOOD = {"proven", "not-needed"}
 
 
 def check_sources(catalog: Catalog, names: Sequence[str], *, quick: bool) -> bool:
@@ -54,18 +48,11 @@ def verify(
     keep: bool,
     device: str = "cpu",
 ) -> list[evidence.Evidence]:
-    """One release at a time. An environment made only for this is removed again."""
-    results, folder, flags = [], evidence.FOLDERS[device], [*flags, "--device", device]
+    """One release at a time."""
+    results, folder = [], evidence.FOLDERS[device]
     for release in [envs.build_for(name) for name in names] or envs.CONDA_BUILDS:
-        found = None if fresh else evidence.kept(folder).get(release)
-        if not found or _has_failures(found) or evidence.is_stale(release, catalog, found):
-            found = _verified(release, catalog, flags)
-        elif again := _in_doubt(release, catalog, found):  # the suite's own result still holds
-            found["fixes"] |= _verified(release, catalog, ["--device", device, "--quick", *again])[
-                "fixes"
-            ]
-        else:
-            print(f"{release}: verified earlier with these patches and tests")
+        kept = None if fresh else evidence.kept(folder).get(release)
+        found = refreshing.refreshed(release, catalog, kept, device, flags)
         if keep:
             evidence.keep(release, found, folder)
         results.append(found)
@@ -82,7 +69,7 @@ def prove_the_rest(
     unkept = [name for name in left if not evidence.proves(catalog, catalog.get(name))]
     if here := [name for name in (left if fresh else unkept) if name in needed]:
         results = verify(catalog, [release], ["--quick", *here], fresh=True, keep=False)
-        if not _is_good(results[0]):
+        if not evidence.is_good(results[0]):
             return False
         unkept = [name for name in _unproven(catalog, results) if name in unkept]
     for name in unkept:
@@ -94,44 +81,6 @@ def _unproven(catalog: Catalog, results: Sequence[evidence.Evidence]) -> list[st
     entries = (entry for found in results for entry in found["fixes"].items())
     proven = {name for name, entry in entries if entry["verdict"] == "proven"}
     return [name for name in catalog.names if name not in proven]
-
-
-def _verified(release: str, catalog: Catalog, flags: Sequence[str]) -> evidence.Evidence:
-    existed = envs.exists(release)
-    command = [sys.executable, "-m", "torch_overlay", "verify", "--json", *flags, "--python"]
-    try:
-        done = subprocess.run(
-            [*command, envs.ensure(release)], stdout=subprocess.PIPE, timeout=_VERIFY_TIMEOUT
-        )
-    finally:
-        if not existed:
-            envs.remove(release)
-    verified = json.loads(done.stdout or b"{}")
-    if not verified.get("environment"):
-        raise OverlayError(f"verify gave no result on {release}", "Mend that, and run it again.")
-    for fix in verified["fixes"]:
-        print(f"{release}: {fix['name']} {fix['verdict']} {fix['reason']}".strip(), flush=True)
-    for test, headline in (verified["suite"] or {}).get("failing", {}).items():
-        print(f"{release}: still fails with every fix: {test}: {headline}", flush=True)
-    return evidence.record(release, catalog, verified)
-
-
-def _in_doubt(release: str, catalog: Catalog, found: evidence.Evidence) -> list[str]:
-    return [
-        fix.name
-        for fix in catalog.fixes
-        if found["fixes"].get(fix.name, {}).get("verdict") not in _GOOD
-        or evidence.is_stale(release, catalog, found, fix)
-    ]
-
-
-def _has_failures(found: evidence.Evidence) -> bool:
-    return bool(found["suite"] and found["suite"]["after"]["failed"])
-
-
-def _is_good(found: evidence.Evidence) -> bool:
-    verdicts = {entry["verdict"] for entry in found["fixes"].values()}
-    return verdicts <= _GOOD and not _has_failures(found)
 
 
 def write(catalog: Catalog) -> None:
@@ -171,7 +120,7 @@ def main() -> int:
             keep=not args.no_record,
             device=args.device,
         )
-        good = all(map(_is_good, results))
+        good = all(map(evidence.is_good, results))
         if good and args.rest_on:
             good = prove_the_rest(catalog, results, args.rest_on, fresh=args.fresh)
     if good and args.step in (None, "write"):

@@ -15,6 +15,7 @@ from torch_overlay.system import atomic
 
 FOLDER = Path(__file__).with_name("results")
 FOLDERS = {"cpu": FOLDER, "sim": FOLDER / "sim"}
+GOOD = {"proven", "not-needed"}
 _KIT = Path(__file__).parents[2] / "torch_overlay" / "testing"
 
 Evidence = dict[str, Any]
@@ -27,15 +28,19 @@ def record(release: str, catalog: Catalog, verified: dict[str, Any]) -> Evidence
         "build": verified["torch"]["version"],
         "python": versions.minor(seen["python"]),
         **{key: seen[key] for key in ("devices", "backend", "standin")},
-        "suite": suite and {when: suite[when] for when in ("before", "after")},
-        "ran_with": _marks(release, catalog, None),
-        "fixes": {
-            entry["name"]: {
-                "verdict": entry["verdict"],
-                "ran_with": _marks(release, catalog, catalog.get(entry["name"])),
-            }
-            for entry in verified["fixes"]
-        },
+        "suite": suite and {"after": suite["after"]},
+        "ran_with": marks(release, catalog),
+        "fixes": verdicts(release, catalog, verified),
+    }
+
+
+def verdicts(release: str, catalog: Catalog, verified: dict[str, Any]) -> dict[str, Any]:
+    return {
+        entry["name"]: {
+            "verdict": entry["verdict"],
+            "ran_with": marks(release, catalog, catalog.get(entry["name"])),
+        }
+        for entry in verified["fixes"]
     }
 
 
@@ -51,7 +56,7 @@ def kept(folder: Path = FOLDER) -> dict[str, Evidence]:
 def is_stale(release: str, catalog: Catalog, evidence: Evidence, fix: Fix | None = None) -> bool:
     """Whether the patches or tests have changed since: those of the fix, or else any."""
     entry = evidence["fixes"][fix.name] if fix else evidence
-    return entry["ran_with"] != _marks(release, catalog, fix)
+    return entry["ran_with"] != marks(release, catalog, fix)
 
 
 def proves(catalog: Catalog, fix: Fix) -> bool:
@@ -64,7 +69,17 @@ def proves(catalog: Catalog, fix: Fix) -> bool:
     )
 
 
-def _marks(release: str, catalog: Catalog, fix: Fix | None) -> dict[str, str]:
+def has_failures(evidence: Evidence) -> bool:
+    return bool(evidence["suite"] and evidence["suite"]["after"]["failed"])
+
+
+def is_good(evidence: Evidence) -> bool:
+    said = {entry["verdict"] for entry in evidence["fixes"].values()}
+    return said <= GOOD and not has_failures(evidence)
+
+
+def marks(release: str, catalog: Catalog, fix: Fix | None = None) -> dict[str, str]:
+    """Digests of the patches and the tests: those of the fix, or else all."""
     changes = plan.make(fitting.stock(release), catalog, [fix] if fix else None).changes
     files = [*SUITE.glob("support/*.py"), _KIT / "twins.py", _KIT / "releases.py"]
     patterns = (*fix.guards, *fix.proof_tests) if fix else ("**/test_*.py",)
