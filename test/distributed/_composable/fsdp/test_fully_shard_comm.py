@@ -47,7 +47,8 @@ def bare_gloo(world, monkeypatch):
 
 def test_average_over_gloo(world, bare_gloo):
     model, reference = twin_models(device=world.device)
-    assert_trains_alike(shard(model, bare_gloo), reference, world)
+    policy = releases.MixedPrecisionPolicy(reduce_dtype=torch.float32)  # 2.3 averages only then
+    assert_trains_alike(shard(model, bare_gloo, mp_policy=policy), reference, world)
 
 
 @needs_divide_factor

@@ -8,6 +8,7 @@ from torch_overlay.testing import releases, twins
 from torch_overlay.testing.twins import WIDTH, assert_trains_alike, shard, twin_models
 
 pytestmark = [releases.needs_fsdp2, pytest.mark.ranks(2)]
+needs_mixed_gather = releases.needs_release((2, 4), "a unit gathers only one dtype")
 
 
 def in_bf16(reduce_dtype=torch.float32):
@@ -45,15 +46,18 @@ def scaled_twins(world, dtype, **options):
     return shard(model, world.mesh, list(model), **options), reference
 
 
+@needs_mixed_gather
 def test_frozen_in_another_dtype(world):
     assert_trains_alike(*scaled_twins(world, torch.float64), world)
 
 
+@needs_mixed_gather
 def test_integer_parameter(world):
     pair = scaled_twins(world, torch.int32, mp_policy=in_bf16())
     assert_trains_alike(*pair, world, tolerance=twins.BF16)
 
 
+@needs_mixed_gather
 @pytest.mark.ranks(4)
 def test_integer_parameter_resharded_to_fewer_ranks(world):
     assert_trains_alike(*scaled_twins(world, torch.int32, reshard_after_forward=2), world)

@@ -94,5 +94,6 @@ def test_untied_but_frozen(world):
 
 
 @ours_only
+@releases.needs_release((2, 5), "FSDP2 ignores a weight that is tied again")
 def test_untied_but_tied_again(world):
     assert_trains_alike(*tied_after_sharding(world, 8, was_tied=True), world)
