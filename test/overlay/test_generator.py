@@ -32,6 +32,7 @@ def test_no_fix_breaks_a_job(torch_python):
     assert 50 < counts["stock: right"] < counts["safe: right"] < counts["all: right"]
 
 
+@pytest.mark.slow
 def test_no_fix_breaks_a_job_on_the_simulated_accelerator(torch_python):
     code, report = generate(torch_python, "--jobs", "30", "--seed", "150", "--device", "sim")
     assert (code, report["findings"], report["device"]) == (0, [], "sim")

@@ -114,6 +114,7 @@ def test_one_edit_on_an_old_release_changes_it_on_all(author, mine):
     assert "is None:" not in author.stored("mine")
 
 
+@pytest.mark.slow
 def test_a_change_can_be_kept_to_some_releases(author, mine):
     mine.change(STATE, "if output is None", "if output is ...")
     mine.save("--releases", ">=2.8,<2.14")
@@ -139,6 +140,7 @@ def test_a_conflict_stops_and_its_resolution_is_carried_on(author, mine):
     assert "if output is ...:" in author.patched("2.14.1")
 
 
+@pytest.mark.slow
 def test_fixes_built_on_a_changed_one_follow(author, mine):
     author.describe("later", requires=["mine"])
     author.write("later", MINE, MINE + "        output = later(output)\n")
@@ -153,6 +155,7 @@ def test_fixes_built_on_a_changed_one_follow(author, mine):
         )
 
 
+@pytest.mark.slow
 def test_an_older_work_tree_does_not_undo_a_newer_change(author, mine):
     other = author.edit("2.8", "mine")
     mine.change(STATE, "if output is None", "if output is ...")
@@ -171,6 +174,7 @@ def test_edit_keeps_the_change_after_a_new_requires(author, mine):
     assert all(MINE in author.patched(release, "mine") for release in SOME)
 
 
+@pytest.mark.slow
 def test_edit_keeps_the_change_after_a_requires_is_dropped(author, mine):
     author.describe("later", requires=["mine"])
     author.write("later", "if output is None", "if not output")
@@ -199,6 +203,7 @@ def test_a_patch_for_a_file_that_no_release_has_is_not_dropped(author, own):
     assert "+setting_number_50 = tuned_value(50)" in tree.read("torch/knobs.py")
 
 
+@pytest.mark.slow
 def test_changing_another_fixs_line_names_that_fix(author, mine):
     author.describe("rival")
     tree = author.edit("2.10", "mine", "rival")
@@ -208,6 +213,7 @@ def test_changing_another_fixs_line_names_that_fix(author, mine):
     assert "if not output" in author.patched("2.5.1", "mine")
 
 
+@pytest.mark.slow
 def test_a_series_with_a_module_and_an_import(author, mine, repo):
     module = "torch/distributed/fsdp/_fully_shard/_mine.py"
     mine.write(module, "def is_absent(output: object) -> bool:\n    return output is None\n")
@@ -253,6 +259,7 @@ def test_a_patch_that_is_the_same_everywhere_is_one_that_git_am_takes(author):
     assert tree.git("log", "-1", "--format=%T %B") == commit
 
 
+@pytest.mark.slow
 def test_a_file_edited_by_hand_is_noticed_and_tidied(author, mine):
     def problems():
         loaded = catalog.load([author.folder])
@@ -267,6 +274,7 @@ def test_a_file_edited_by_hand_is_noticed_and_tidied(author, mine):
     assert path.read_bytes() == written
 
 
+@pytest.mark.slow
 def test_an_installed_package_is_never_written_to(author, from_a_wheel, tmp_path):
     def installed(*args):
         command = [sys.executable, from_a_wheel / "bin/torch-overlay", *args]
@@ -284,6 +292,7 @@ def test_an_installed_package_is_never_written_to(author, from_a_wheel, tmp_path
     assert fingerprint(from_a_wheel) == before
 
 
+@pytest.mark.slow
 def test_porting_stops_at_conflict_markers_and_leaves_other_releases(patches):
     author = Author(patches)
     tree = author.edit("2.0", "first")

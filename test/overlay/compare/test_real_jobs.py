@@ -115,6 +115,7 @@ def test_a_hugging_face_model_is_the_same(compare, torch_python, framework):
     assert found["replicas_apart"] == {"stock": [], "patched": []}
 
 
+@pytest.mark.slow
 def test_replicas_are_known_by_name_under_every_wrapper(compare):
     found = compare("--safe", "--", "python", FORKED, "every_wrapper", 4)
     assert found["verdict"] == "same", found["reason"]

@@ -132,6 +132,7 @@ def test_a_neighbouring_release_must_be_allowed(surroundings, tmp_path, torch_py
         assert ("Mismatched release, as allowed" in done.err) == (not code)
 
 
+@pytest.mark.slow
 def test_the_test_command_runs_the_suite_on_a_checkout(surroundings, tmp_path, real_install):
     repo, _ = fork_of(tmp_path / "pytorch", ["2.10"])
     repo.overlay("apply", "container-copies")

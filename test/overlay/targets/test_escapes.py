@@ -39,6 +39,7 @@ def test_an_import_past_the_view_is_reported_in_that_process(real_install, patch
     assert done.stdout == "False\n" and "NOT patching" in done.stderr
 
 
+@pytest.mark.slow
 def test_verify_does_not_judge_a_torch_that_was_imported_early(real_install, early_import):
     real_install.succeed("apply", "fsdp2-dataclass")
     early_import("import torch\n")

@@ -17,7 +17,7 @@ def contents(site):
 
 
 @pytest.mark.parametrize("fault", [kill, pytest.param(fill_the_disk, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("command", ["apply", "revert"])
+@pytest.mark.parametrize("command", ["apply", pytest.param("revert", marks=pytest.mark.slow)])
 def test_a_stop_at_any_write_loses_nothing(install, patches, capfd, command, fault):
     def argv(name):
         return [name, "first", "second", f"--patches={patches}", f"--python={install.python}"]

@@ -46,6 +46,7 @@ def test_a_mismatched_release_is_refused(repo, verify):
     assert "the checkout is torch 2.8.0a0, the install 2.10.0" in verify(expect=2).err
 
 
+@pytest.mark.slow
 def test_backport_proves_a_merged_fix_and_writes_the_pull_request(repo, torch_python, tmp_path):
     edit(
         repo,
