@@ -30,7 +30,7 @@ norms = [summary(local(each))[1] for each in odd]
 assert state.equal(torch.get_rng_state())
 large = torch.ones(1 << 13, 1 << 13, dtype=torch.bfloat16).t()
 before = resource.getrusage(0).ru_maxrss
-summary(large)
+assert summary(large)[1] == 1 << 13, "every piece counts"
 growth = resource.getrusage(0).ru_maxrss - before
 print(json.dumps([summary(x), {n: summary(t) for n, t in cases.items()}, norms, growth]))
 """

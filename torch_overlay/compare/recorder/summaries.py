@@ -7,6 +7,7 @@ precision of its dtype. The projections of two tensors differ by about their dis
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,21 +27,31 @@ def local(tensor: Any) -> Any:
 
 
 def summary(tensor: Any) -> list[float]:
+    checksum, squares, first, second = 0, 0.0, 0.0, 0.0
+    for index, (bits, square, one, other) in enumerate(_sums(tensor)):
+        factor = 0.5 + index * 0.618 % 1  # so that the order of the pieces counts
+        checksum, squares = checksum + bits, squares + square
+        first, second = first + one * factor, second + other * factor
+    precision = torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 0.0
+    return [checksum, squares**0.5, first, second, precision]
+
+
+def _sums(tensor: Any) -> Iterator[tuple[Any, ...]]:
+    """Of each piece. They are fetched in batches, since each fetch waits for a GPU."""
     directions = _directions(tensor.device)
-    checksums, products, factors = [], [], []
-    for index, piece in enumerate(_pieces(tensor, len(directions[0]))):
-        bits = piece.view(_BITS[piece.element_size()])
-        checksums.append(bits.sum(dtype=bits.dtype))  # a wider sum would make a copy
-        values = piece.float()
-        products += [values.dot(other[: len(values)]) for other in (values, *directions)]
-        factors.append(0.5 + index * 0.618 % 1)  # so that the order of the pieces counts
-    numbers = torch.stack(products).tolist()
-    return [
-        sum(torch.stack(checksums).tolist()),
-        sum(numbers[::3]) ** 0.5,
-        *(sum(map(float.__mul__, numbers[start::3], factors)) for start in (1, 2)),
-        torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 0.0,
-    ]
+    pieces = _pieces(tensor, len(directions[0]))
+    while True:
+        checksums, products = [], []
+        for piece in itertools.islice(pieces, 64):
+            bits = piece.view(_BITS[piece.element_size()])
+            checksums.append(bits.sum(dtype=bits.dtype))  # a wider sum would make a copy
+            values = piece.float()
+            products += [values.dot(other[: len(values)]) for other in (values, *directions)]
+        if not checksums:
+            return
+        rows = torch.stack(products).view(-1, 3).tolist()
+        for checksum, row in zip(torch.stack(checksums).tolist(), rows):  # noqa: B905 - Python 3.8
+            yield (checksum, *row)
 
 
 def _first_part(tensor: Any) -> str:
