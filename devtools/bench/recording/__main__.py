@@ -18,7 +18,7 @@ _STEPS = 6
 
 
 def _measure(python: str, model: str, *, is_recorded: bool) -> list[list[float]]:
-    """Seconds and peak mebibytes of each step but the first, which builds the optimizer's state."""
+    """For each step but the first: its seconds, those in the optimizer, and peak mebibytes."""
     with tempfile.NamedTemporaryFile() as file:
         command = [python, str(_JOB), model, str(_STEPS), file.name]
         if is_recorded:
@@ -29,15 +29,20 @@ def _measure(python: str, model: str, *, is_recorded: bool) -> list[list[float]]
 
 
 def main() -> int:
-    args = common.parser("bench-compare", __doc__, rounds=2).parse_args()
+    args = common.parser("bench-compare", __doc__, rounds=6).parse_args()
     python, sides = common.python(args), {"alone": False, "recorded": True}
-    seconds: dict[str, list[float]] = {side: [] for side in sides}
-    for side in [*sides] * args.rounds:
-        seconds[side] += [s for s, _ in _measure(python, "distilgpt2", is_recorded=sides[side])]
-    found = {f"seconds_{side}": statistics.median(each) for side, each in seconds.items()}
+    steps: dict[str, list[list[float]]] = {side: [] for side in sides}
+    for number in range(args.rounds):
+        for side in sorted(sides, reverse=bool(number % 2)):
+            steps[side] += _measure(python, "distilgpt2", is_recorded=sides[side])
+    found = {
+        f"{part}_{side}": statistics.median(step[column] for step in steps[side])
+        for column, part in enumerate(("seconds", "optimizer"))
+        for side in sides
+    }
     found["ratio"] = found["seconds_recorded"] / found["seconds_alone"]
     for size in ("16", "1024"):
-        alone, recorded = (_measure(python, size, is_recorded=r)[-1][1] for r in sides.values())
+        alone, recorded = (_measure(python, size, is_recorded=r)[-1][2] for r in sides.values())
         found[f"more_mib_for_{size}_mib"] = recorded - alone
     script.show(found, common.print_figures, as_json=args.json)
     return 0

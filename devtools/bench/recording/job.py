@@ -1,4 +1,4 @@
-"""`job.py MODEL STEPS FILE`: trains, and adds each step's seconds and peak memory to the file.
+"""`job.py MODEL STEPS FILE`: trains, and adds each step's times and peak memory to the file.
 
 MODEL is `distilgpt2`, or the mebibytes of one bare parameter. That has no activations, whose peak
 would hide what recording takes.
@@ -27,10 +27,12 @@ def main(name: str, steps: str, path: str) -> None:
             optimizer.zero_grad()
             tokens = torch.randint(50_000, (2, 128))
             model(tokens, labels=tokens).loss.backward()
+        middle = time.perf_counter()
         optimizer.step()
+        end = time.perf_counter()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         with open(path, "a") as file:
-            print(json.dumps([time.perf_counter() - start, peak]), file=file)
+            print(json.dumps([end - start, end - middle, peak]), file=file)
 
 
 if __name__ == "__main__":
