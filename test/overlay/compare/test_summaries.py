@@ -16,9 +16,11 @@ torch.manual_seed(0)
 x = torch.randn(1024, 512)
 bit = x.clone()
 bit[-1, -1] = bit[-1, -1].nextafter(torch.tensor(9.0))
+odd_address = torch.frombuffer(bytearray(x.numel() * 4 + 1), dtype=x.dtype, offset=1)
 cases = {
     "same": x.clone(),
     "other strides": x.t().contiguous().t(),
+    "odd address": odd_address.view_as(x).copy_(x),
     "last bit": bit,
     "a hundredth": x + torch.randn_like(x) / 100,
     "halves swapped": x.roll(512, 0),
@@ -42,6 +44,7 @@ def test_summaries(torch_python):
     own, cases, norms, growth = json.loads(done.stdout)
     far = {name: distance(Summary(*own), Summary(*each)) for name, each in cases.items()}
     assert far["same"] is far["other strides"] is None
+    assert cases["odd address"] == own
     assert far["last bit"] < 1e-5 and 0.001 < far["a hundredth"] < 0.04
     assert far["halves swapped"] > 0.1 and far["transposed"] > 0.1
     assert [round(norm / own[1], 1) for norm in norms] == [1, 1, 0.7, 1, 1, 0]

@@ -40,12 +40,15 @@ def _sums(tensor: Any) -> Iterator[tuple[Any, ...]]:
     """Of each piece. They are fetched in batches, since each fetch waits for a GPU."""
     directions = _directions(tensor.device)
     pieces = _pieces(tensor, len(directions[0]))
+    # Weights that are mapped from a file lie at any address, where products are slow and round
+    # differently.
+    aligned = torch.empty_like(directions[0])
     while True:
         checksums, products = [], []
         for piece in itertools.islice(pieces, 64):
             bits = piece.view(_BITS[piece.element_size()])
             checksums.append(bits.sum(dtype=bits.dtype))  # a wider sum would make a copy
-            values = piece.float()
+            values = aligned[: len(piece)].copy_(piece)
             products += [values.dot(other[: len(values)]) for other in (values, *directions)]
         if not checksums:
             return
