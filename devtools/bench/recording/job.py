@@ -1,4 +1,4 @@
-"""`job.py MODEL STEPS FILE`: trains, and adds each step's times and peak memory to the file.
+"""`job.py MODEL BATCH STEPS FILE`: trains, and adds each step's times and peak memory to the file.
 
 MODEL is `distilgpt2`, or the mebibytes of one bare parameter. That has no activations, whose peak
 would hide what recording takes.
@@ -12,7 +12,7 @@ import time
 import torch
 
 
-def main(name: str, steps: str, path: str) -> None:
+def main(name: str, batch: str, steps: str, path: str) -> None:
     if name == "distilgpt2":
         from transformers import AutoModelForCausalLM
 
@@ -25,7 +25,7 @@ def main(name: str, steps: str, path: str) -> None:
         start = time.perf_counter()
         if name == "distilgpt2":
             optimizer.zero_grad()
-            tokens = torch.randint(50_000, (2, 128))
+            tokens = torch.randint(50_000, (int(batch), 128))
             model(tokens, labels=tokens).loss.backward()
         middle = time.perf_counter()
         optimizer.step()
