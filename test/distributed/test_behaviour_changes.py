@@ -11,9 +11,9 @@ from habit_jobs import ones, unit
 
 from torch_overlay.testing import releases
 
-MODULE = "torch.distributed._behavior_changes"
+MODULE = "torch.distributed._linked_inputs"
 pytestmark = [
-    releases.needs(releases.find("warn_of_change", MODULE) is not None, MODULE),
+    releases.needs(releases.find("LinkedInputs", MODULE) is not None, MODULE),
     pytest.mark.ranks(2),
 ]
 
@@ -27,7 +27,7 @@ def warnings_of(run):
 
 def needs_casts(wrapper):
     module = releases.fsdp2_module("_fsdp_state") if wrapper == "fsdp2" else torch.distributed.utils
-    if not hasattr(module, "Conversion"):
+    if not hasattr(module, "convert"):
         pytest.skip("the fix that casts in every container is not on")
 
 

@@ -110,7 +110,7 @@ def test_a_constructor_has_the_last_word_on_what_it_derives():
     cast = apply_to_tensors(lambda t: t.half() if t.is_floating_point() else t, original)
     assert cast.weights.dtype == torch.float32 and not cast.sign.any()
     assert cast.epsilon == torch.finfo(torch.float16).eps
-    assert cast.total.dtype == torch.float16 and not hasattr(cast, "_doubled")
+    assert cast.total.dtype == cast._doubled.dtype == torch.float16
 
 
 def test_a_setting_that_was_changed_later_is_kept():

@@ -8,7 +8,7 @@ from container_kinds import KINDS, MORE_KINDS, Plain
 
 from torch_overlay.testing import releases
 
-MODULE = "torch.distributed._container_search"
+MODULE = "torch.distributed._containers"
 find_hidden_outputs = releases.find("find_hidden_outputs", MODULE)
 pytestmark = releases.needs(find_hidden_outputs is not None, MODULE)
 # FSDP's own traversal does not reach the tensor in these.

@@ -28,7 +28,7 @@ def train(world, wrapper, name, dtype=None, checkpointed=None):
 
 
 def skip_an_endless_search(wrapper, name):
-    is_mended = releases.find("_map_grad_tensors", "torch.distributed.fsdp._common_utils")
+    is_mended = releases.find("get_fields", "torch.distributed.fsdp._common_utils")
     if (wrapper, name) == ("fsdp2", "cyclic") and releases.RELEASE >= (2, 12) and not is_mended:
         pytest.skip("without fsdp2-container-copies, FSDP2's search of a cycle never ends")
 

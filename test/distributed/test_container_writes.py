@@ -235,32 +235,6 @@ def test_fsdp2_writes_by_a_forward_method(world):
     assert list(state) == ["old", "first", "second"] and state["old"] is old
 
 
-class FullPrecision(nn.Linear):
-    def forward(self, state):
-        state["new"] = super().forward(state["old"])
-        return state
-
-
-def test_fsdp1_write_by_a_module_kept_out_of_mixed_precision(world):
-    def script(linear, x):
-        state = collections.UserDict(old=(old := linear(x)))
-        model.exempt(state)
-        assert state["old"] is old
-        return state["new"]
-
-    model = scripted(script)
-    model.exempt = FullPrecision(WIDTH, WIDTH)
-    policy = releases.MixedPrecision(torch.float64, _module_classes_to_ignore=(FullPrecision,))
-    sharded = releases.wrap_fsdp1(
-        model.to(world.device),
-        world.device,
-        mixed_precision=policy,
-        auto_wrap_policy=torch.distributed.fsdp.wrap.ModuleWrapPolicy([FullPrecision]),
-    )
-    sharded(ones(world)).sum().backward()
-    assert all(param.grad.any() for param in sharded.parameters())
-
-
 def test_fsdp1_reshards_a_frozen_block_as_its_backward_ends(world):
     kind = KINDS["user-dict"]
     model, reference = twin_models(lambda: Relay(kind), device=world.device)

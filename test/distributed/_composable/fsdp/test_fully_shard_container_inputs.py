@@ -47,7 +47,7 @@ def watch(layer, blocks):
 
     def hook(module, args, output):
         if output.requires_grad:
-            output.register_hook(look)
+            output.grad_fn.register_prehook(look)  # after the hooks on the tensor
 
     layer.register_forward_hook(hook)
     return late

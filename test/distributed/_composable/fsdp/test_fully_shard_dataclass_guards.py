@@ -222,3 +222,65 @@ def test_output_with_a_key_named_values(world):
     model, reference = twin_models(lambda: scripted(script), device=world.device)
     model = shard_with("fsdp2", model, world, units=[])
     assert_trains_alike(model, reference, world, loss=lambda m, x: m(x)["values"].square().mean())
+
+
+class Skippable(nn.Linear):
+    is_skipped = False
+
+    def forward(self, state):
+        return state if self.is_skipped else type(state)(value=super().forward(state.value).tanh())
+
+
+class StochasticDepth(nn.Module):
+    def __init__(self, container):
+        super().__init__()
+        self.container, self.stem = container, nn.Linear(WIDTH, WIDTH)
+        self.blocks = nn.ModuleList(Skippable(WIDTH, WIDTH) for _ in range(5)).requires_grad_(False)
+
+    def forward(self, x, skipped):
+        state = self.container(value=self.stem(x))
+        for index, block in enumerate(self.blocks):
+            block.is_skipped = index in skipped
+            state = block(state)
+        return state.value.square().mean()
+
+
+@pytest.mark.skipif(releases.RELEASE < (2, 4), reason="it waits for every output's gradient")
+@pytest.mark.parametrize("skipped", [[(2, 3), ()], [(0, 1), (3, 4)]], ids=["one-rank", "each-rank"])
+@pytest.mark.parametrize("container", [Plain, types.SimpleNamespace])
+def test_ranks_skip_different_frozen_blocks(world, container, skipped):
+    is_hooked = releases.find("find_hidden_outputs", "torch.distributed._containers")
+    if container is not Plain and not is_hooked:
+        pytest.skip("without fsdp2-container-outputs, a namespace gets no hook")
+    if not releases.find("collect_grad_tensors", "torch.distributed.fsdp._common_utils"):
+        pytest.skip("without fsdp2-dataclass, a dataclass gets no hook")
+    model, reference = twin_models(lambda: StochasticDepth(container), device=world.device)
+    shard(model, world.mesh)
+    model(ones(world) + world.rank, skipped[world.rank]).backward()
+    for rank in range(world.size):
+        (reference(ones(world) + rank, skipped[rank]) / world.size).backward()
+    assert_same_gradients(model, reference)
+
+
+class Probed(nn.Module):
+    """Its probe learns from detached features, in a backward of its own."""
+
+    def __init__(self, container):
+        super().__init__()
+        self.container, self.probe = container, nn.Linear(WIDTH, WIDTH)
+        self.blocks = nn.ModuleList([nn.Linear(WIDTH, WIDTH), Stage(WIDTH, WIDTH)])
+
+    def forward(self, x):
+        hidden = self.blocks[1](self.container(value=self.blocks[0](x))).value
+        return self.container(value=[self.probe(hidden.detach()), hidden])
+
+
+@pytest.mark.skipif(releases.RELEASE < (2, 4), reason="it takes every output for a tensor")
+@pytest.mark.parametrize("container", [Plain, types.SimpleNamespace])
+def test_a_probe_has_its_own_backward(world, container):
+    model, reference = twin_models(lambda: Probed(container), device=world.device)
+    shard(model, world.mesh, list(model.blocks), reshard_after_forward=False)
+    for each in (model, reference):
+        for output in each(ones(world)).value:
+            output.square().mean().backward()
+    assert_same_gradients(model, reference)
