@@ -1,4 +1,4 @@
-"""`replace` and `LinkedInputs`, against an oracle that knows how each random nest was put together."""
+"""`replace` and `LinkedInputs`, against an oracle that knows how each nest was made."""
 
 import collections
 import gc

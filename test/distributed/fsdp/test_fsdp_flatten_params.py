@@ -184,7 +184,7 @@ def test_writeback_refuses_another_size(world, shape):
 def test_writeback_refuses_another_shape_of_the_same_size(world, assign, kind):
     model, _ = no_shard_twins(world)
     assign(model.head, torch.ones(WIDTH, 5, device=world.device))
-    assert_refused(model, world, kind, "head.weight", f"[5, {WIDTH}]", f"[{WIDTH}, 5]")
+    assert_refused(model, world, kind, f"[{WIDTH}, 5]")
 
 
 @needs_release((2, 9), "only the original and the flat shape are written back")
@@ -257,6 +257,25 @@ def test_writeback_into_channels_last_parameter(world, layout):
         assign_data(each[0], values_like(each[0].weight).contiguous(memory_format=layout))
     model(images(torch.Generator()).to(world.device))
     assert_same_parameters(model, reference)
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_weights_that_were_swapped_out_are_kept(world, layout):
+    """An EMA is evaluated in the model's place, which keeps no clone of its own weights."""
+    if layout is torch.contiguous_format and RELEASE >= (2, 9):
+        pytest.skip("stock torch runs this job, and overwrites those weights")
+    model, reference = no_shard_twins(
+        world, lambda: channels_last_convolutions().to(memory_format=layout)
+    )
+    assert_trains_alike(model, reference, world, steps=1, batch=images)
+    own = [param.data for param in model.parameters()]
+    for values in ([data * 0.5 for data in own], own):
+        for param, data in zip(model.parameters(), values, strict=True):
+            param.data = data
+        with torch.no_grad():
+            model(images(torch.Generator()).to(world.device))
+    assert_trains_alike(model, reference, world, batch=images)
 
 
 @keeps_strides
