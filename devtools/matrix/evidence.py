@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from devtools.matrix import fitting
-from torch_overlay.patchset import versions
+from torch_overlay.patchset import fork_checks, versions
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix
 from torch_overlay.patchset.locations import SUITE
@@ -87,6 +87,8 @@ def marks(release: str, catalog: Catalog, fix: Fix | None = None) -> dict[str, s
     names = [pattern.partition("::")[0] for pattern in patterns]
     files += [path for name in names for path in SUITE.glob(name)]
     tests = {path.name: path.read_bytes().replace(b"\r\n", b"\n") for path in files}
+    if carried := fix and fork_checks.file_of(fix):
+        tests["carried"] = carried.read_bytes().replace(b"\r\n", b"\n")
     judged = [(fix.proofs, fix.guards)] if fix else []
     return {"patches": _digest(changes.items()), "tests": _digest([*tests.items(), ("", judged)])}
 

@@ -129,7 +129,7 @@ def check_random_nest(rng):
     # A forward that writes nothing changes nothing.
     with linked(root.value, result) as link:
         pass
-    assert link.find_computed(link.inputs) == []
+    assert link.find_computed(link.holders) == []
     check_untouched(root)
     check(root, result, new, {})
 

@@ -1,6 +1,8 @@
 """What a module writes into an argument reaches its caller, and FSDP's own swaps do not."""
 
 import collections
+import dataclasses
+import threading
 import types
 
 import pytest
@@ -9,6 +11,7 @@ from container_kinds import KINDS, Plain, needs_traversal
 from container_models import Relay, Returning, is_unsharded, relay_loss, shard_with
 from container_stores import STORES, Sharing, Writer, scripted
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from torch_overlay.testing import releases
 from torch_overlay.testing.twins import WIDTH, assert_trains_alike, shard_fsdp1, twin_models
@@ -312,3 +315,73 @@ def test_ddp_keeps_the_state_of_a_registered_output(world, name, option):
     kind = KINDS[name]
     model = releases.wrap_ddp(Returning(kind).to(world.device), world.device, **{option: True})
     kind.unpack(model(torch.ones(2, WIDTH, device=world.device))).sum().backward()
+
+
+@each_wrapper
+def test_a_namespace_is_returned_beside_a_write(world, wrapper):
+    def script(linear, x, store):
+        store["early"] = linear(x)
+        return types.SimpleNamespace(value=linear(store["early"]))
+
+    def loss(module, batch):
+        return module[1](module[0](batch), {}).value.square().mean()
+
+    class Model(nn.Sequential):
+        forward = loss
+
+    model, reference = twin_models(
+        lambda: Model(nn.Linear(WIDTH, WIDTH), scripted(script)), device=world.device
+    )
+    model = shard_with(wrapper, model, world, units=[model[1]])
+    assert_trains_alike(model, reference, world, loss=lambda module, batch: module(batch))
+
+
+@dataclasses.dataclass
+class Shifted:
+    labels: torch.Tensor
+
+    def __post_init__(self):
+        self.labels -= 1
+
+
+@each_wrapper
+def test_no_constructor_runs_where_stock_makes_no_copy(world, wrapper):
+    batch = collections.UserDict(part=Shifted(ones(world, requires_grad=False)))
+    seen = unit(world, wrapper, lambda linear, batch: batch["part"].labels.sum())(batch)
+    assert seen == 0 and not batch["part"].labels.any()
+
+
+class Checkpointed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Linear(WIDTH, WIDTH)
+        self.blocks = nn.Sequential(*(nn.Linear(WIDTH, WIDTH) for _ in range(2)))
+
+    def forward(self, x):
+        return checkpoint(self.blocks, self.stem(x), use_reentrant=False).square().mean()
+
+
+def test_fsdp2_recompute_in_another_thread(world):
+    """As on an accelerator. That thread numbers its autograd nodes from zero."""
+    model, seen = Checkpointed().to(world.device), []
+
+    def look(*_):
+        seen.append(sum(map(is_unsharded, model.blocks)))
+
+    model.stem.register_forward_hook(lambda _, x, y: y.grad_fn.register_prehook(look) and None)
+    shard_with("fsdp2", model, world)
+    thread = threading.Thread(target=model(ones(world)).backward)
+    thread.start()
+    thread.join()
+    assert seen == [0]
+
+
+@releases.needs_release((2, 5), "fully_shard takes no list of modules")
+def test_fsdp2_recompute_of_a_group_with_an_output_dtype(world):
+    model, reference = twin_models(Checkpointed, device=world.device)
+    policy = releases.MixedPrecisionPolicy(output_dtype=torch.float64)
+    releases.fully_shard(list(model.blocks), mesh=world.mesh, mp_policy=policy)
+    releases.fully_shard(model, mesh=world.mesh)
+    if releases.RELEASE >= (2, 13):
+        pytest.skip("from 2.13, each module of the group casts its output")
+    assert_trains_alike(model, reference, world, loss=lambda module, x: module(x).float())

@@ -46,7 +46,7 @@ def compose(
     why, *test_plan = re.split(r"^(?=Test Plan:)", body, maxsplit=1, flags=re.M | re.I)
     # A stored plan names files of our suite, which a fork lacks, or has others of that name.
     if fork_checks.file_of(fix):
-        test_plan = [f"Test Plan:\npython {path}" for path in test]
+        test_plan = [f"Test Plan:\n{fork_checks.command(fix, path)}" for path in test]
     origins = (
         [f"(cherry picked from commit {c})\n" for c in fix.picked.commits] if fix.picked else []
     )

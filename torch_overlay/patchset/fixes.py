@@ -113,6 +113,7 @@ class Upstream:
     pr: int
     commit: str | None = None
     release: str | None = None
+    test: str | None = None  # the file of a checkout that upstream added its test to
 
 
 @dataclass(frozen=True)

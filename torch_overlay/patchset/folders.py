@@ -144,7 +144,9 @@ def _describe(
         raise ValueError("`reports` must be a list of the numbers of issues or pull requests")
     upstream = table.get("upstream")
     if upstream is not None:
-        _check(upstream, "[upstream]", {"pr": int}, {"commit": str, "release": str})
+        _check(upstream, "[upstream]", {"pr": int}, {"commit": str, "release": str, "test": str})
+        if not re.fullmatch(r"test(/\w+)+\.py", upstream.get("test", "test/a.py")):
+            raise ValueError("`test` in [upstream] must be a Python file under test/")
     if (picked := table.get("picked")) is not None:
         _check(picked, "[picked]", {"author": str}, {"commits": list})
     return Fix(

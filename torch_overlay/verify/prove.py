@@ -4,7 +4,14 @@ from dataclasses import replace
 
 from torch_overlay.patchset.catalog import Choice
 from torch_overlay.targets.target import Subject
-from torch_overlay.verify import judging, running, scheduling, torch_comparison, torch_suite
+from torch_overlay.verify import (
+    carried_tests,
+    judging,
+    running,
+    scheduling,
+    torch_comparison,
+    torch_suite,
+)
 from torch_overlay.verify.results import Report
 from torch_overlay.verify.running import Settings
 
@@ -23,8 +30,10 @@ def prove(subject: Subject, choice: Choice, settings: Settings) -> Report:
         blamed = judging.blame(
             schedule, schedule.look_for_causes(runner, runs, list(spoiled)), spoiled
         )
+        carried = carried_tests.run(runner, schedule)
         compared, worse = (
             torch_comparison.compare(runner, schedule, *theirs) if theirs else (None, {})
         )
     blamed = {name: tests | worse.get(name, {}) for name, tests in blamed.items()}
-    return replace(judging.report(schedule, chosen, runs, blamed), torch_tests=compared)
+    report = carried_tests.judged(judging.report(schedule, chosen, runs, blamed), *carried)
+    return replace(report, torch_tests=compared)

@@ -16,8 +16,12 @@ class TestDCPNonStrictLoad(TestCase):
         options = StateDictOptions(flatten_optimizer_state_dict=True, strict=False)
         saved = get_optimizer_state_dict(model, optimizer, options=options)
         saved = {k: v for k, v in saved.items() if not k.startswith("state.1.bias")}
+        saved["state.1.weight.exp_avg"] = torch.ones(4, 4)
         set_optimizer_state_dict(model, optimizer, saved, options=options)
-        self.assertNotIn(model[1].bias, optimizer.state)
+        self.assertEqual(optimizer.state[model[1].weight]["exp_avg"], torch.ones(4, 4))
+        model(torch.ones(2, 4)).sum().backward()
+        optimizer.step()
+        self.assertEqual(optimizer.state[model[1].bias]["step"], 1)
 
 
 if __name__ == "__main__":

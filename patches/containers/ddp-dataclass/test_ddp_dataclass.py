@@ -11,13 +11,13 @@ from torch.testing._internal.common_utils import run_tests
 
 
 @dataclass
-class Output:
+class DataclassResult:
     value: torch.Tensor
 
 
-class Model(nn.Linear):
+class ReturnsDataclass(nn.Linear):
     def forward(self, x):
-        return Output(super().forward(x))
+        return DataclassResult(super().forward(x))
 
 
 class TestDDPDataclass(MultiProcessTestCase):
@@ -29,12 +29,14 @@ class TestDDPDataclass(MultiProcessTestCase):
         super().setUp()
         self._spawn_processes()
 
-    def test_find_unused_parameters_sees_into_a_dataclass(self):
+    def test_dataclass_output(self):
         store = dist.FileStore(self.file_name, self.world_size)
         dist.init_process_group(
             "gloo", store=store, rank=self.rank, world_size=self.world_size
         )
-        model = DistributedDataParallel(Model(1, 1), find_unused_parameters=True)
+        model = DistributedDataParallel(
+            ReturnsDataclass(1, 1), find_unused_parameters=True
+        )
         model(torch.tensor([[float(self.rank)]])).value.sum().backward()
         self.assertEqual(model.module.weight.grad.item(), 0.5)
 

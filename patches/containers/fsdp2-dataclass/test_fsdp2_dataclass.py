@@ -1,10 +1,11 @@
 # Owner(s): ["oncall: distributed"]
 
-from dataclasses import dataclass
+import copy
+import dataclasses
 
 import torch
 from torch import nn
-from torch.distributed._composable.fsdp import fully_shard
+from torch.distributed._composable import fsdp
 from torch.testing._internal.common_utils import run_tests
 from torch.testing._internal.distributed._tensor.common_dtensor import (
     DTensorTestBase,
@@ -12,23 +13,14 @@ from torch.testing._internal.distributed._tensor.common_dtensor import (
 )
 
 
-@dataclass
-class Output:
+@dataclasses.dataclass
+class HiddenState:
     value: torch.Tensor
 
 
-class Block(nn.Linear):
-    def forward(self, x):
-        return Output(value=super().forward(x))
-
-
-class Model(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.stem, self.block = nn.Linear(4, 4), Block(4, 4)
-
-    def forward(self, x):
-        return self.block(self.stem(x)).value
+class DataclassBlock(nn.Linear):
+    def forward(self, state):
+        return HiddenState(super().forward(state.value).tanh())
 
 
 class TestFSDP2Dataclass(DTensorTestBase):
@@ -37,13 +29,22 @@ class TestFSDP2Dataclass(DTensorTestBase):
         return 2
 
     @with_comms
-    def test_unit_returns_a_dataclass(self):
-        model, mesh = Model().to(self.device_type), self.build_device_mesh()
-        fully_shard(model.block, mesh=mesh)
-        fully_shard(model, mesh=mesh)
-        model(torch.ones(2, 4, device=self.device_type)).sum().backward()
-        self.assertIsNotNone(model.block.weight.grad)
-        self.assertIsNotNone(model.stem.weight.grad)
+    def test_dataclass_input_output(self):
+        torch.manual_seed(0)
+        plain = nn.Sequential(*(DataclassBlock(4, 4) for _ in range(3)))
+        model, mesh = (
+            copy.deepcopy(plain.to(self.device_type)),
+            self.build_device_mesh(),
+        )
+        for module in (*model, model):
+            fsdp.fully_shard(module, mesh=mesh)
+        inputs = []
+        for each in (model, plain):
+            inputs.append(torch.ones(2, 4, device=self.device_type, requires_grad=True))
+            each(HiddenState(inputs[-1])).value.sum().backward()
+        self.assertEqual(inputs[0].grad, inputs[1].grad)
+        for param in model.parameters():
+            self.assertIsNotNone(param.grad)
 
 
 if __name__ == "__main__":

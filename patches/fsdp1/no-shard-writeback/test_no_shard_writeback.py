@@ -19,7 +19,7 @@ class TestNoShardWriteback(DTensorTestBase):
         return 2
 
     @with_comms
-    def test_a_replaced_parameter_is_written_back(self):
+    def test_writeback_orig_params_no_shard(self):
         device = torch.device(self.device_type)
         torch.manual_seed(0)
         plain = nn.Linear(4, 4).to(device)

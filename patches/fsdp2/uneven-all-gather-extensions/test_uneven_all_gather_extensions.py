@@ -4,7 +4,7 @@ import copy
 
 import torch
 from torch import nn
-from torch.distributed._composable.fsdp import fully_shard
+from torch.distributed._composable import fsdp
 from torch.testing._internal.common_utils import run_tests
 from torch.testing._internal.distributed._tensor.common_dtensor import (
     DTensorTestBase,
@@ -13,7 +13,7 @@ from torch.testing._internal.distributed._tensor.common_dtensor import (
 from torch.utils._pytree import tree_map_only
 
 
-class Extended(torch.Tensor):
+class PaddingTensor(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, inner):
@@ -52,12 +52,12 @@ class TestUnevenAllGatherExtensions(DTensorTestBase):
         return 2
 
     @with_comms
-    def test_five_rows_on_two_ranks(self):
+    def test_all_gather_extension_outer_size_stride(self):
         torch.manual_seed(0)
         plain = nn.Linear(4, 5, bias=False).to(self.device_type)
         model = copy.deepcopy(plain)
-        model.weight = nn.Parameter(Extended(model.weight.detach()))
-        fully_shard(model, mesh=self.build_device_mesh())
+        model.weight = nn.Parameter(PaddingTensor(model.weight.detach()))
+        fsdp.fully_shard(model, mesh=self.build_device_mesh())
         x = torch.ones(2, 4, device=self.device_type)
         self.assertEqual(model(x), plain(x))
 

@@ -260,20 +260,23 @@ def test_writeback_into_channels_last_parameter(world, layout):
 
 
 @pytest.mark.ranks(2)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode], ids=["no_grad", "infer"])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
-def test_weights_that_were_swapped_out_are_kept(world, layout):
+def test_weights_that_were_swapped_out_are_kept(world, layout, mode):
     """An EMA is evaluated in the model's place, which keeps no clone of its own weights."""
-    if layout is torch.contiguous_format and RELEASE >= (2, 9):
-        pytest.skip("stock torch runs this job, and overwrites those weights")
-    model, reference = no_shard_twins(
-        world, lambda: channels_last_convolutions().to(memory_format=layout)
-    )
+
+    def build():
+        return channels_last_convolutions().to(memory_format=layout).append(nn.LayerNorm(2))
+
+    model, reference = twin_models(build, device=world.device)
+    options = {"sharding_strategy": ShardingStrategy.NO_SHARD, "use_orig_params": True}
+    model = shard_fsdp1(model, world.device, [model[-1]], **options)
     assert_trains_alike(model, reference, world, steps=1, batch=images)
     own = [param.data for param in model.parameters()]
     for values in ([data * 0.5 for data in own], own):
         for param, data in zip(model.parameters(), values, strict=True):
             param.data = data
-        with torch.no_grad():
+        with mode():
             model(images(torch.Generator()).to(world.device))
     assert_trains_alike(model, reference, world, batch=images)
 
@@ -286,6 +289,30 @@ def test_channels_last_gradients(world, replace_grad):
     for each in (model, reference) if replace_grad else ():
         assign_grad(each[0], values_like(each[0].weight))
     assert_trains_alike(model, reference, world, batch=images)
+
+
+class Auxiliary(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList(nn.Linear(WIDTH, WIDTH) for _ in range(3))
+
+    def forward(self, x):
+        hidden = self.blocks[0](x)
+        return self.blocks[1](hidden), self.blocks[2](hidden)
+
+
+@pytest.mark.skipif(RELEASE >= (2, 9), reason="stock torch silently stops training that unit")
+@pytest.mark.ranks(2)
+def test_a_unit_without_a_backward_never_stops_training(world):
+    model, _ = no_shard_twins(world, Auxiliary)
+    weight, x = model.blocks[1].weight, torch.ones(2, WIDTH, device=world.device)
+    model(x)[1].sum().backward()
+    try:
+        sum(model(x)).sum().backward()
+    except RuntimeError as error:
+        assert "Cannot writeback" in str(error)  # as on stock torch
+    else:
+        assert weight.grad is not None
 
 
 def tied():

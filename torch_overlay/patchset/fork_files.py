@@ -1,0 +1,67 @@
+"""Adds the tests of one Python file to another, and removes or rebinds nothing there."""
+
+import ast
+
+
+def with_tests_of(added: bytes, existing: bytes) -> bytes | None:
+    """None if `existing` cannot be read, or gives one of the added names another meaning."""
+    try:
+        ours, theirs = ast.parse(added), ast.parse(existing)
+    except (SyntaxError, ValueError):
+        return None
+    ending = b"\r\n" if b"\r\n" in existing else b"\n"
+    source = [line + ending for line in added.splitlines()]
+    definitions = [node for node in ours.body if not _is_import(node) and not _is_main(node)]
+    tests = b"".join(source[_start(definitions[0]) : definitions[-1].end_lineno])
+    if tests in existing:
+        return existing
+    taken = _meanings(theirs.body)
+    imports = []
+    for node in ours.body:
+        meanings = _meanings([node])
+        for name, meaning in meanings.items():
+            if name in taken and (not meaning or taken[name] != meaning):
+                return None
+        if _is_import(node) and not meanings.keys() <= taken.keys():
+            imports += source[_start(node) : node.end_lineno]
+    lines = existing.splitlines(keepends=True)
+    if lines and not lines[-1].endswith(b"\n"):
+        lines[-1] += ending
+    if main := next(filter(_is_main, theirs.body), None):
+        lines.insert(_start(main), tests + ending * 2)
+    else:
+        lines.append(ending * 2 + tests)
+    leading = [n for n in theirs.body if _is_import(n) and (not main or n.lineno < main.lineno)]
+    lines.insert(leading[-1].end_lineno or 0 if leading else 0, b"".join(imports))
+    return b"".join(lines)
+
+
+def _meanings(nodes: list[ast.stmt]) -> dict[str, str]:
+    """What each name at the top level was imported from. It is empty for a definition."""
+    meanings = {}
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            for alias in node.names:
+                package = alias.name.partition(".")[0]
+                meanings[alias.asname or package] = alias.name if alias.asname else package
+        elif isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                meanings[alias.asname or alias.name] = f"{node.module}.{alias.name}"
+        elif isinstance(node, ast.ClassDef | ast.FunctionDef):
+            meanings[node.name] = ""
+        elif isinstance(node, ast.Assign):
+            meanings |= {each.id: "" for each in node.targets if isinstance(each, ast.Name)}
+    return meanings
+
+
+def _start(node: ast.stmt) -> int:
+    decorators = getattr(node, "decorator_list", [])
+    return int(min(each.lineno for each in (node, *decorators))) - 1
+
+
+def _is_import(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Import | ast.ImportFrom)
+
+
+def _is_main(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)
