@@ -138,6 +138,9 @@ def test_a_dict_with_its_own_storage_is_read_through_its_methods(base):
         def items(self):
             return [("value", torch.ones(1))]
 
+        def values(self):
+            return [torch.ones(1)]
+
     assert apply_to_tensors(torch.Tensor.double, Lazy())["value"].dtype == torch.float64
     assert recursive_to(Lazy(value=None), META, False)[0]["value"].is_meta
 

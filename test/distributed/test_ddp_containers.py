@@ -273,3 +273,14 @@ def test_a_standard_class_that_the_user_registered(world):
         return (first.data + second * 3).square().mean()
 
     assert_accumulates_alike(*twins, world, [loss])
+
+
+def test_loss_leaves_out_a_pytree_node_beside_a_dataclass(world):
+    def finish(first, second):
+        return container_kinds.Plain(first), collections.deque([second])
+
+    def loss(module, x, rank):
+        return module(x)[0].value.square().mean()
+
+    twins = ddp_twins(world, lambda: TwoHeads(finish), "find_unused")
+    assert_accumulates_alike(*twins, world, [loss])

@@ -9,14 +9,14 @@ import warnings
 import habit_jobs
 import pytest
 import torch
-from container_kinds import Plain, needs_traversal
-from container_models import is_unsharded, shard_with
+from container_kinds import KINDS, Plain, needs_traversal
+from container_models import Relay, is_unsharded, relay_loss, shard_with
 from container_stores import scripted
 from habit_jobs import ones, unit
 from torch import nn
 
 from torch_overlay.testing import releases
-from torch_overlay.testing.twins import WIDTH, assert_trains_alike, shard, twin_models
+from torch_overlay.testing.twins import WIDTH, assert_trains_alike, shard, shard_fsdp1, twin_models
 
 pytestmark = [needs_traversal, pytest.mark.ranks(2)]
 each_wrapper = pytest.mark.parametrize("wrapper", ["fsdp1", "fsdp2", "ddp"])
@@ -204,3 +204,17 @@ def test_fsdp2_sends_nothing_for_a_tensor_that_passes_through(world):
     models = (Carrying(is_returned).to(world.device) for is_returned in (True, False))
     carried, plain = (collectives_of_a_step(shard_with("fsdp2", m, world), world) for m in models)
     assert plain and carried == plain
+
+
+def test_fsdp1_keeps_the_parameters_of_a_frozen_unsharded_block(world):
+    kind = KINDS["namespace"]
+    model, _ = twin_models(lambda: Relay(kind), device=world.device)
+    model.blocks.requires_grad_(False)
+    keys, strategy = list(model.state_dict()), releases.ShardingStrategy.NO_SHARD
+    model = shard_fsdp1(model, world.device, sharding_strategy=strategy, use_orig_params=True)
+    is_mended = releases.find("find_hidden_outputs", "torch.distributed._containers")
+    if not is_mended:
+        pytest.skip("on stock torch, a root that returns a namespace gets no hook")
+    relay_loss(kind)(model, ones(world)).backward()
+    assert len(list(model.parameters())) == len(keys)
+    assert list(model.state_dict()) == keys

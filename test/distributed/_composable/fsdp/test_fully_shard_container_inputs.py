@@ -8,7 +8,7 @@ from container_kinds import KINDS, needs_traversal
 from container_models import is_unsharded
 from torch import nn
 
-from torch_overlay.testing.twins import WIDTH, assert_trains_alike, shard, twin_models
+from torch_overlay.testing.twins import BF16, WIDTH, assert_trains_alike, shard, twin_models
 
 pytestmark = [needs_traversal, pytest.mark.ranks(2)]
 
@@ -109,3 +109,18 @@ def test_only_some_ranks_read_the_input(world, output):
     reads = [True]
     model, reference = twin_models(lambda: Feeder(pack, read, output), device=world.device)
     assert_trains_alike(shard(model, world.mesh), reference, world, batch=batch, loss=loss)
+
+
+def test_autocast_reuses_the_casts_of_an_earlier_forward(world):
+    """Their nodes are older than the forward that is trained, so their gradients come late."""
+
+    def loss(module, batch):
+        with torch.autocast(world.device.type, torch.bfloat16):
+            target = module(batch).detach()
+            return (module(batch * 2) - target).float().square().mean()
+
+    if world.device.type not in ("cpu", "cuda"):
+        pytest.skip("autocast keeps no casts for this device")
+    kind = KINDS["namespace"]
+    model, reference = twin_models(lambda: Feeder(kind.pack, kind.unpack), device=world.device)
+    assert_trains_alike(shard(model, world.mesh), reference, world, loss=loss, tolerance=BF16)

@@ -138,19 +138,21 @@ class Forces(nn.Module):
 
     def __init__(self, container):
         super().__init__()
-        self.container, self.blocks = container, nn.ModuleList([Stage(WIDTH, WIDTH)])
+        self.container, self.blocks = container, nn.Sequential(Stage(WIDTH, WIDTH))
 
     def forward(self, x):
         x = x.detach().requires_grad_()
-        energy = self.blocks[0](self.container(value=x)).value.sum()
+        energy = self.blocks(self.container(value=x)).value.sum()
         return torch.autograd.grad(energy, x, create_graph=True)[0]
 
 
 @pytest.mark.skipif(releases.RELEASE >= (2, 12), reason="upstream's own fix breaks this job")
 @pytest.mark.parametrize("container", [Plain, types.SimpleNamespace])
-def test_gradient_taken_in_the_forward_of_units_that_stay_unsharded(world, container):
+@pytest.mark.parametrize("has_parent", [False, True], ids=["alone", "in-an-empty-unit"])
+def test_gradient_taken_in_the_forward_of_units_that_stay_unsharded(world, has_parent, container):
     model, reference = twin_models(lambda: Forces(container), device=world.device)
-    shard(model, world.mesh, list(model.blocks), reshard_after_forward=False)
+    units = [*model.blocks, model.blocks] if has_parent else list(model.blocks)
+    shard(model, world.mesh, units, reshard_after_forward=False)
     assert_trains_alike(model, reference, world)
 
 
