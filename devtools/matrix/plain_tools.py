@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from devtools.matrix import fitting
 from torch_overlay.patchset import folders, mailbox, notes
@@ -15,6 +16,7 @@ from torch_overlay.planning.plan import Step
 from torch_overlay.planning.trees import Changes, RememberedTree
 from torch_overlay.system.git import Git
 
+Given = TypeVar("Given")
 Outcome = subprocess.CompletedProcess[bytes]
 
 
@@ -24,12 +26,15 @@ def problems_on(
     """`tried` holds each file with the contents that it has been put on, and gains more."""
     stock = RememberedTree(fitting.stock(release))
     for fix in chosen:
-        steps = [step for step in plan.make(stock, catalog, [fix]).steps if step.fix is fix]
+        whole = plan.make(stock, catalog, [fix]).steps
+        steps = [step for step in whole if step.fix is fix]
         serving = files_for(fix, release)
         if len(serving) != bool(steps):
             state = "needed" if steps else "not needed"
             yield f"{fix.name} is {state}, and {len(serving)} of its files say they serve it"
             continue
+        if steps and len(whole) > len(steps):
+            yield from _after_its_prerequisites(release, whole, tried)
         before, after = _sides(steps)
         case = (*serving, *before.items(), *after.items())
         if not serving or case in tried:
@@ -41,6 +46,20 @@ def problems_on(
         for name, tool in tools.items():
             if problem := _problem(tool, serving[0], before, after):
                 yield f"`{name}` of {fix.name}/{serving[0].name} {problem}"
+
+
+def _after_its_prerequisites(
+    release: str, steps: Sequence[Step], tried: set[object]
+) -> Iterator[str]:
+    """Git must put those on too, one after the other."""
+    fixes = {step.fix.name: step.fix for step in steps}
+    files = [file for fix in fixes.values() for file in files_for(fix, release)]
+    before, after = _sides(steps)
+    case = (*files, *before.items())
+    if case not in tried:
+        tried.add(case)
+        if problem := _problem(_git_apply_each, files, before, after):
+            yield f"`git apply` of {', '.join(fixes)} in turn {problem}"
 
 
 def files_for(fix: Fix, release: str) -> list[Path]:
@@ -63,7 +82,7 @@ def _sides(steps: Sequence[Step]) -> tuple[Changes, Changes]:
 
 
 def _problem(
-    tool: Callable[[Path, Path], Outcome], file: Path, before: Changes, after: Changes
+    tool: Callable[[Path, Given], Outcome], file: Given, before: Changes, after: Changes
 ) -> str:
     with tempfile.TemporaryDirectory(prefix="plain-tools-") as name:
         root = Path(name)
@@ -90,6 +109,13 @@ def _git(root: Path) -> Git:
 
 def _git_apply(root: Path, file: Path) -> Outcome:
     return _git(root).attempt("apply", file)
+
+
+def _git_apply_each(root: Path, files: Sequence[Path]) -> Outcome:
+    for file in files:
+        if (done := _git_apply(root, file)).returncode:
+            break
+    return done
 
 
 def _git_am(root: Path, file: Path) -> Outcome:

@@ -134,3 +134,35 @@ def test_an_absent_device_is_an_error(real_install, device):
     done = real_install.overlay("verify", "fsdp2-dataclass", "--quick", "--device", device)
     assert (done.returncode, done.stdout) == (2, "")
     assert f"error: --device {device}" in done.stderr
+
+
+FINDS = "importlib.util.find_spec('torch._%s')"
+CARRIED = """
+import torch.nn.parallel.distributed as ddp
+from torch.testing._internal.common_utils import TestCase, run_tests
+
+class TestCarried(TestCase):
+    def test_it(self):
+        self.assertTrue({})
+
+if __name__ == "__main__":
+    run_tests()
+"""
+
+
+def test_a_commits_test_is_a_proof(real_install, release_sources, tmp_path):
+    base, patches = release_sources("2.10"), tmp_path / "patches"
+    checks = {"shows": 'hasattr(ddp, "FIRST_LOCAL_FIX")', "breaks": "False", "idles": "True"}
+    add(patches, base, "shows", {DDP: FIRST}, ["test_fault"])
+    for name, check in checks.items():
+        if name != "shows":
+            add(patches, base, name, {f"torch/_{name}.py": "A = 1\n"}, ["test_fault"])
+            own = (
+                f"import importlib.util\n\ndef test_fault():\n    assert {FINDS % name}, 'stated'\n"
+            )
+            (patches / name / "test_fix.py").write_text(own)
+        (patches / name / f"test_{name}.py").write_text(CARRIED.format(check))
+    done = real_install.overlay("verify", *checks, "--patches", patches, "--quick", "--json")
+    assert verdicts(done) == {"shows": "proven", "breaks": "failed", "idles": "untested"}
+    shows = next(fix for fix in json.loads(done.stdout)["fixes"] if fix["name"] == "shows")
+    assert (shows["before"]["failed"], shows["after"]["passed"]) == (2, 2)
