@@ -385,3 +385,25 @@ def test_fsdp2_recompute_of_a_group_with_an_output_dtype(world):
     if releases.RELEASE >= (2, 13):
         pytest.skip("from 2.13, each module of the group casts its output")
     assert_trains_alike(model, reference, world, loss=lambda module, x: module(x).float())
+
+
+@each_wrapper
+def test_tuples_as_long_as_the_list_of_arguments_are_stored(world, wrapper):
+    """Python gives a new tuple the address, and so the `id`, of one that was just freed."""
+
+    def script(linear, x, cache):
+        for index in range(8):
+            cache[index] = linear(x), index
+
+    unit(world, wrapper, script)(ones(world), cache=(cache := {}))
+    assert [pair[1] for pair in cache.values()] == list(range(8))
+
+
+@each_wrapper
+def test_a_cast_that_was_updated_is_stored_as_it_is(world, wrapper):
+    def script(linear, x, store):
+        x += linear.bias * 0 + 10
+        store["skip"] = x
+
+    unit(world, wrapper, script)(ones(world, requires_grad=False), store := {})
+    assert store["skip"].eq(11).all() and store["skip"].requires_grad

@@ -284,3 +284,24 @@ def test_loss_leaves_out_a_pytree_node_beside_a_dataclass(world):
 
     twins = ddp_twins(world, lambda: TwoHeads(finish), "find_unused")
     assert_accumulates_alike(*twins, world, [loss])
+
+
+@dataclasses.dataclass
+class Keyed(dict):
+    """A dataclass and a dict, as Hugging Face's outputs are."""
+
+    first: torch.Tensor
+
+
+def test_a_key_that_is_no_field_inside_a_dataclass(world):
+    def finish(first, second):
+        output = Keyed(first)
+        output.update(first=first, added=second)
+        return container_kinds.Plain(output)
+
+    def loss(module, x, rank):
+        output = module(x).value
+        return (output.first * output["added"]).mean()
+
+    twins = ddp_twins(world, lambda: TwoHeads(finish), "find_unused")
+    assert_accumulates_alike(*twins, world, [loss])

@@ -163,3 +163,19 @@ def test_a_namespace_beside_a_tensor(world, mode):
         return module(x)[1].b.square().mean()
 
     assert_accumulates_alike(*twins, world, [loss])
+
+
+@each_mode
+def test_a_field_that_was_filled_later_keeps_its_place(world, mode):
+    outputs = pytest.importorskip("transformers.modeling_outputs")
+
+    def finish(first, second):
+        output = outputs.CausalLMOutput(logits=first)
+        output["loss"] = second.square().mean()
+        return output
+
+    def loss(module, x, rank):
+        output = module(x)
+        return output.loss.mean() + output.logits.sin().mean()
+
+    assert_accumulates_alike(*ddp_twins(world, lambda: TwoHeads(finish), mode), world, [loss])

@@ -384,6 +384,25 @@ def test_writeback_with_cpu_offload(world):
     assert_trains_alike_with_replacements(model, reference, world, assign_data)
 
 
+@pytest.mark.ranks(2)
+def test_replaced_before_the_first_forward_with_cpu_offload(world):
+    if world.device.type == "cpu":
+        pytest.skip("FSDP1's CPU offload pins memory, which needs a GPU")
+    model, reference = no_shard_twins(world, cpu_offload=CPUOffload(offload_params=True))
+    for each in (model, reference):
+        for param in each.parameters():
+            param.data = values_like(param)
+    assert_trains_alike(model, reference, world)
+
+
+@pytest.mark.skipif(RELEASE >= (2, 9), reason="stock torch silently undoes the upcast")
+@pytest.mark.ranks(2)
+def test_an_upcast_of_a_weight_stays_an_error(world):
+    model, _ = no_shard_twins(world, lambda: Stack().bfloat16())
+    model.stem.weight.data = model.stem.weight.data.float()
+    assert_refused(model, world, "parameter")
+
+
 @pytest.mark.ranks(3)
 def test_writeback_reaches_a_checkpoint_for_another_world_size(world, tmp_path):
     model, reference = no_shard_twins(world)

@@ -264,6 +264,21 @@ def test_ranks_skip_different_frozen_blocks(world, container, skipped):
     assert_same_gradients(model, reference)
 
 
+@pytest.mark.parametrize("container", [Plain, types.SimpleNamespace])
+def test_ranks_skip_different_blocks_that_train(world, container):
+    model, reference = twin_models(lambda: StochasticDepth(container), device=world.device)
+    shard(model.requires_grad_(True), world.mesh)
+    if not hasattr(model, "set_reduce_scatter_unused_params"):
+        pytest.skip("without fsdp2-unused-params, every rank must run every block")
+    if not releases.find("find_hidden_outputs", "torch.distributed._containers"):
+        pytest.skip("without the container fixes, these outputs get no hook")
+    model.set_reduce_scatter_unused_params(True)
+    model(ones(world) + world.rank, [world.rank]).backward()
+    for rank in range(world.size):
+        (reference.requires_grad_(True)(ones(world) + rank, [rank]) / world.size).backward()
+    assert_same_gradients(model, reference)
+
+
 class Probed(nn.Module):
     """Its probe learns from detached features, in a backward of its own."""
 
