@@ -291,6 +291,39 @@ def test_channels_last_gradients(world, replace_grad):
     assert_trains_alike(model, reference, world, batch=images)
 
 
+@pytest.mark.ranks(2)
+def test_gradients_that_were_set_aside_are_kept(world):
+    model, reference = no_shard_twins(world)
+    x, kept = torch.ones(2, WIDTH, device=world.device), []
+    for each in (model, reference):
+        each(x).sum().backward()
+        kept.append([param.grad for param in each.parameters()])
+        for param in each.parameters():
+            param.grad = torch.zeros_like(param)
+        each(x * 2).square().sum().backward()
+        kept[-1] += [param.grad for param in each.parameters()]
+    torch.testing.assert_close(*kept)
+
+
+@needs_release((2, 9), "a weight that is tied after wrapping is refused")
+@pytest.mark.ranks(2)
+def test_frozen_weights_are_tied_after_wrapping(world):
+    def build():
+        model = Mixed()
+        for layer in (model.stem, model.mix):
+            layer.weight.requires_grad_(False)
+        return model
+
+    model, reference = no_shard_twins(world, build)
+    for each in (model.module, reference):
+        each.mix.weight = each.stem.weight
+    x = torch.ones(2, WIDTH, device=world.device, requires_grad=True)
+    for _ in range(2):
+        outputs = [each(x) for each in (model, reference)]
+        torch.testing.assert_close(*outputs)
+        sum(outputs).sum().backward()
+
+
 class Auxiliary(nn.Module):
     def __init__(self):
         super().__init__()
