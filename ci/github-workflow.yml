@@ -17,6 +17,8 @@ concurrency:
 env:
   # A repository variable: what pip installs torch-overlay from, such as a git+https address.
   TORCH_OVERLAY: ${{ vars.TORCH_OVERLAY }}
+  # The fixes that this branch must have, with spaces between them. None stands for every safe fix.
+  REQUIRED_FIXES: ""
 
 jobs:
   without-a-gpu:
@@ -32,6 +34,9 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # A fix that was adapted by hand is known by its commit.
+          fetch-depth: 0
+          filter: blob:none
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
@@ -43,7 +48,9 @@ jobs:
           "$RUNNER_TEMP/tool/bin/pip" install "${TORCH_OVERLAY:?Set this repository variable}"
       - name: Prove the fixes on this branch
         run: |
-          "$RUNNER_TEMP/tool/bin/torch-overlay" verify --checkout . --python python3 \
+          read -ra required <<<"${REQUIRED_FIXES//$'\n'/ }"
+          "$RUNNER_TEMP/tool/bin/torch-overlay" verify --as-is "${required[@]}" \
+            --checkout . --python python3 \
             --device "$DEVICE" --require-devices \
             --report "$GITHUB_STEP_SUMMARY" --junit-xml "$RUNNER_TEMP/results.xml"
       - uses: actions/upload-artifact@v4
@@ -68,13 +75,18 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # A fix that was adapted by hand is known by its commit.
+          fetch-depth: 0
+          filter: blob:none
       - name: Install torch-overlay
         run: |
           python3 -m venv "$RUNNER_TEMP/tool"
           "$RUNNER_TEMP/tool/bin/pip" install "${TORCH_OVERLAY:?Set this repository variable}"
       - name: Prove the fixes on this branch
         run: |
-          "$RUNNER_TEMP/tool/bin/torch-overlay" verify --checkout . --python python3 \
+          read -ra required <<<"${REQUIRED_FIXES//$'\n'/ }"
+          "$RUNNER_TEMP/tool/bin/torch-overlay" verify --as-is "${required[@]}" \
+            --checkout . --python python3 \
             --device "$DEVICE" --require-devices \
             --report "$GITHUB_STEP_SUMMARY" --junit-xml "$RUNNER_TEMP/results.xml"
       - uses: actions/upload-artifact@v4

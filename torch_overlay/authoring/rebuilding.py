@@ -3,8 +3,9 @@
 from dataclasses import replace
 from difflib import SequenceMatcher
 
+from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.diffs import IMPORTS, FileDiff, Hunk, split_lines
-from torch_overlay.planning import applying
+from torch_overlay.planning import applying, code
 
 Sides = tuple[bytes | None, bytes | None]  # a base, and that base with the patch
 
@@ -29,6 +30,15 @@ def is_clear(diff: FileDiff, content: bytes) -> bool:
     return None not in _places(split_lines(applying.plain(content)), _placed_hunks(diff))
 
 
+def is_misplaced(diff: FileDiff, content: bytes) -> bool:
+    """Whether a hunk fits to the letter only in a sibling of the function that it is meant for."""
+    lines = split_lines(applying.plain(content))
+    for hunk in _placed_hunks(diff):
+        if _exact_starts(lines, hunk) and not _own_starts(lines, hunk):
+            return True
+    return False
+
+
 def _placed_hunks(diff: FileDiff) -> tuple[Hunk, ...]:
     return tuple(hunk for hunk in diff.hunks if hunk.scope != IMPORTS)
 
@@ -37,26 +47,76 @@ def _places(lines: list[bytes], hunks: tuple[Hunk, ...]) -> list[range | None]:
     places: list[range | None] = []
     done = 0
     for hunk in hunks:
-        place = _place(lines, split_lines(hunk.before))
+        place = _place(lines, hunk)
         places.append(place if place and place.start >= done else None)
         done = place.stop if place and places[-1] else done
     return places
 
 
-def _place(lines: list[bytes], wanted: list[bytes]) -> range | None:
+def _place(lines: list[bytes], hunk: Hunk) -> range | None:
     """The one stretch of lines that is clearly the hunk's, however it was edited."""
-    offsets = {line: number for number, line in enumerate(wanted) if line.strip()}
-    starts = {number - offsets[line] for number, line in enumerate(lines) if line in offsets}
-    exact = [start for start in starts if lines[start : start + len(wanted)] == wanted]
-    if exact:
+    wanted = split_lines(hunk.before)
+    if exact := _own_starts(lines, hunk):
         return range(exact[0], exact[0] + len(wanted)) if len(exact) == 1 else None
-    found = [_align(lines, wanted, start, slack) for start in starts for slack in (0, _SLACK)]
+    found = _likely_places(lines, hunk)
     if not found:
         return None
     score, best = max(found, key=lambda entry: (entry[0], -len(entry[1]), -entry[1].start))
     rivals = [s for s, other in found if other.stop <= best.start or other.start >= best.stop]
     clear = score >= _ENOUGH * _weight(wanted) and max(rivals, default=0) < _RIVAL * score
     return best if clear else None
+
+
+def _exact_starts(lines: list[bytes], hunk: Hunk) -> list[int]:
+    wanted = split_lines(hunk.before)
+    return sorted(at for at in _starts(lines, wanted) if lines[at : at + len(wanted)] == wanted)
+
+
+def _own_starts(lines: list[bytes], hunk: Hunk) -> list[int]:
+    """Where the hunk's lines stand to the letter, unless that may be a sibling function."""
+    exact = [at for at in _exact_starts(lines, hunk) if _is_in_scope(lines, at, hunk)]
+    if (
+        len(exact) != 1
+        or exact[0] == hunk.old_start - 1
+        or not _is_in_a_body(lines, exact[0], hunk)
+    ):
+        return exact
+    # Git's header names only a method's class. An edited likeness may then be the true place.
+    at, wanted = exact[0], split_lines(hunk.before)
+    distance = abs(at - hunk.old_start + 1)
+    for score, place in _likely_places(lines, hunk):
+        if place.stop <= at or place.start >= at + len(wanted):
+            is_nearer = abs(place.start - hunk.old_start + 1) < distance
+            if score >= (_ENOUGH if is_nearer else _RIVAL) * _weight(wanted):
+                return []
+    return exact
+
+
+def _is_in_a_body(lines: list[bytes], start: int, hunk: Hunk) -> bool:
+    """Whether the hunk would be in a function that neither its header nor its lines name."""
+    function = mailbox.scope_of(lines[:start])
+    is_named = hunk.scope.partition(b"(")[0] == function or mailbox.scope_of(hunk.old_lines)
+    return b"def " in function and not is_named
+
+
+def _likely_places(lines: list[bytes], hunk: Hunk) -> list[tuple[int, range]]:
+    wanted = split_lines(hunk.before)
+    starts = _starts(lines, wanted)
+    found = {_align(lines, wanted, start, slack) for start in starts for slack in (0, _SLACK)}
+    return [(score, place) for score, place in found if _is_in_scope(lines, place.start, hunk)]
+
+
+def _starts(lines: list[bytes], wanted: list[bytes]) -> set[int]:
+    """Where the wanted lines would begin, for each of them that the file has."""
+    offsets = {line: number for number, line in enumerate(wanted) if line.strip()}
+    return {number - offsets[line] for number, line in enumerate(lines) if line in offsets}
+
+
+def _is_in_scope(lines: list[bytes], start: int, hunk: Hunk) -> bool:
+    """The header names a definition above the hunk. A hunk that has one of its own needs none."""
+    if not hunk.scope or mailbox.scope_of(hunk.old_lines):
+        return True
+    return code.is_within(b"".join(lines), sum(map(len, lines[:start])), hunk.scope)
 
 
 def _align(lines: list[bytes], wanted: list[bytes], start: int, slack: int) -> tuple[int, range]:

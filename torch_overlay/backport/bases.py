@@ -1,12 +1,14 @@
-"""Finds a base for the three-way merge of a patch that does not fit.
+"""Finds a base for the three-way merge of a patch: a fix's, or one from a patch file.
 
-A base is any version of the file that the patch does fit. The best is the branch's own, from
-before it drifted. A fresh clone may have none, so one is then rebuilt from the hunks.
+A base is any version of the file that the patch fits at its own place. The best is the one that
+it was made from, or the branch's own from before it drifted. A fresh clone may have neither, so
+one is then rebuilt from the hunks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 from torch_overlay.authoring import ports, rebuilding
 from torch_overlay.authoring.rebuilding import Sides
@@ -18,32 +20,64 @@ from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning import applying, imports
 from torch_overlay.planning.applying import Misfit
 from torch_overlay.planning.trees import Changes
-from torch_overlay.targets.checkout.git_trees import CommitTree
+from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout.git_trees import WholeTree
 
-_VERSIONS = 20  # of a file, to try from the branch's history
+Fit = Callable[[bytes], Sides | None]  # a version and the same with the patch, if that fits it
+
+_VERSIONS = 20  # of a file, to try from a branch's history
 
 
-def find(tree: CommitTree, catalog: Catalog, fix: Fix, variant: Variant) -> tuple[Changes, Changes]:
+def search(diff: FileDiff, candidates: Iterable[bytes], fit: Fit, nearest: bytes | None) -> Sides:
+    """The base and the same with the patch. `nearest` is the file to rebuild one from."""
+    for content in candidates:
+        if (sides := fit(content)) and not rebuilding.is_misplaced(diff, content):
+            return sides
+    return rebuilding.rebuilt(diff, nearest)
+
+
+def earlier_versions(git: Git, tip: str, path: str) -> Iterator[bytes]:
+    """Newest first."""
+    commits = _offline(git).answer("rev-list", f"-{_VERSIONS}", tip, "--", path) or ""
+    for commit in commits.split():
+        yield from blob(git, f"{commit}:{path}")
+
+
+def blob(git: Git, name: str) -> Iterator[bytes]:
+    """Its content, if the repository has it at hand."""
+    done = _offline(git).attempt("cat-file", "blob", name)
+    if not done.returncode:
+        yield done.stdout
+
+
+def of_fix(
+    tree: WholeTree, catalog: Catalog, fix: Fix, variant: Variant
+) -> tuple[Changes, Changes]:
     """The base of each file, and the same with the patch."""
-    sides = {diff.path: _sides(tree, catalog, fix, variant, diff) for diff in variant.diffs}
-    return {p: base for p, (base, _) in sides.items()}, {p: new for p, (_, new) in sides.items()}
+    base, patched = {}, {}
+    for diff in variant.diffs:
+        ours = tree.read(diff.path)
+        made_from = diff.blobs.partition("..")[0] or f"refs/tags/v{variant.name}:{diff.path}"
+        candidates = chain(
+            [ours] if ours else [],
+            earlier_versions(tree.git, tree.commit, diff.path),
+            blob(tree.git, made_from),
+            _released(catalog, fix, variant, diff, ours),
+        )
+        fit = partial(_fitting, diff, ours)
+        base[diff.path], patched[diff.path] = search(diff, candidates, fit, ours)
+    return base, patched
 
 
-def _sides(tree: CommitTree, catalog: Catalog, fix: Fix, variant: Variant, diff: FileDiff) -> Sides:
-    ours = tree.read(diff.path)
-    if exact := _fitting(diff, ours):
-        return exact
-    for content in _candidates(tree, catalog, fix, variant, diff):
-        if known := _fitting(diff, _with_imports_of(ours, content)) or _fitting(diff, content):
-            return known
-    return rebuilding.rebuilt(diff, ours)
+def _offline(git: Git) -> Git:
+    return Git(git.folder, {"GIT_NO_LAZY_FETCH": "1"})
 
 
-def _fitting(diff: FileDiff, content: bytes | None) -> Sides | None:
-    try:
-        return content, applying.apply(diff, content).content
-    except Misfit:
-        return None
+def _fitting(diff: FileDiff, ours: bytes | None, content: bytes) -> Sides | None:
+    for base in [content] if content == ours else [_with_imports_of(ours, content), content]:
+        with suppress(Misfit):
+            return base, applying.apply(diff, base).content
+    return None
 
 
 def _with_imports_of(ours: bytes | None, base: bytes) -> bytes:
@@ -53,18 +87,12 @@ def _with_imports_of(ours: bytes | None, base: bytes) -> bytes:
     return ours[: mine[-1].end] + base[its[-1].end :] if mine and its else base
 
 
-def _candidates(
-    tree: CommitTree, catalog: Catalog, fix: Fix, variant: Variant, diff: FileDiff
+def _released(
+    catalog: Catalog, fix: Fix, variant: Variant, diff: FileDiff, ours: bytes | None
 ) -> Iterator[bytes]:
-    """Earlier versions on the branch, what the patch was made from, and at last the release's."""
-    git, path = replace(tree.git, variables={"GIT_NO_LAZY_FETCH": "1"}), diff.path
-    commits = (git.answer("rev-list", f"-{_VERSIONS}", tree.commit, "--", path) or "").split()
-    made_from = diff.blobs.partition("..")[0] or f"refs/tags/v{variant.name}:{path}"
-    for name in [*(f"{commit}:{path}" for commit in commits), made_from]:
-        done = git.attempt("cat-file", "blob", name)
-        if not done.returncode:
-            yield done.stdout
-    if (ours := tree.read(path)) and not diff.creates and not rebuilding.is_clear(diff, ours):
+    """The release's file, which may have to be fetched, where the hunks alone would not do."""
+    if ours and not diff.creates and not rebuilding.is_clear(diff, ours):
         with suppress(OverlayError, OSError):  # offline, or a patch not named after a release
             port = ports.stored(fix, versions.resolve(variant.name), catalog)
-            yield from filter(None, (each.read(path) for each in port.trees[:-1]) if port else ())
+            for tree in port.trees[:-1] if port else ():
+                yield from filter(None, [tree.read(diff.path)])

@@ -1,35 +1,26 @@
-"""One backport command, over several branches. One branch's failure does not stop the others."""
+"""The branches that one command works on: those that it names, or those that have stopped."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 from torch_overlay.backport import scratches
-from torch_overlay.backport.branches import Backport, BranchOutcome
 from torch_overlay.backport.scratches import Request, Scratch
 from torch_overlay.errors import OverlayError
-from torch_overlay.patchset import catalog as catalogs
-from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.fixes import Fix
 from torch_overlay.system.locking import locked
 from torch_overlay.targets.checkout.git_trees import CommitTree, require_torch
 from torch_overlay.targets.checkout.repository import Branch, Repository
 
 
-def requests(
+def named(
     repository: Repository,
     names: Sequence[str],
-    chosen: Sequence[Fix],
-    folders: Sequence[Path],
-    topic: str | None = None,
-    *,
-    tests: bool = True,
-) -> list[Request]:
+    topic: str | None,
+) -> list[Branch]:
     """Every name is checked before any branch is touched."""
     branches: dict[str, Branch] = {}
-    named = list(map(repository.branch, names))
-    for branch in _with_topic(repository, named, topic) if topic else named:
+    given = list(map(repository.branch, names))
+    for branch in _with_topic(repository, given, topic) if topic else given:
         require_torch(CommitTree(repository.git, branch.commit), branch.name)
         first = branches.setdefault(branch.topic, branch)
         if first.commit != branch.commit:
@@ -37,8 +28,7 @@ def requests(
                 f"{first.name} and {branch.name} would share the branch {branch.topic}",
                 "Nothing was changed. Name one of them.",
             )
-    fixes, patches = [fix.name for fix in chosen], list(map(str, folders))
-    return [Request(branch, fixes, patches, tests) for branch in branches.values()]
+    return list(branches.values())
 
 
 def _with_topic(repository: Repository, branches: Sequence[Branch], topic: str) -> Iterator[Branch]:
@@ -54,46 +44,6 @@ def _with_topic(repository: Repository, branches: Sequence[Branch], topic: str) 
     return (replace(b, own_topic=topic if is_one else f"{topic}/{b.short}") for b in branches)
 
 
-def start(
-    repository: Repository,
-    catalog: Catalog,
-    asked: Sequence[Request],
-    *,
-    dry_run: bool,
-    hooks: bool,
-) -> list[BranchOutcome]:
-    with alone(repository):
-        return [Backport(repository, catalog, request, dry_run, hooks).start() for request in asked]
-
-
-def resume(
-    repository: Repository,
-    names: Sequence[str],
-    folders: Sequence[Path],
-    *,
-    hooks: bool,
-    skip: bool = False,
-) -> list[BranchOutcome]:
-    with alone(repository):
-        waiting = [
-            (scratch, request, catalogs.load(folders or list(map(Path, request.patches))))
-            for scratch, request in stopped(repository, names)
-        ]
-        step = Backport.skip if skip else Backport.resume
-        return [
-            step(Backport(repository, catalog, request, hooks=hooks), scratch)
-            for scratch, request, catalog in waiting
-        ]
-
-
-def abort(repository: Repository, names: Sequence[str]) -> list[BranchOutcome]:
-    with alone(repository):
-        return [
-            Backport(repository, Catalog(()), request).abort(scratch)
-            for scratch, request in stopped(repository, names)
-        ]
-
-
 @contextmanager
 def alone(repository: Repository) -> Iterator[None]:
     with locked(repository.common):
@@ -102,7 +52,7 @@ def alone(repository: Repository) -> Iterator[None]:
 
 
 def stopped(
-    repository: Repository, names: Sequence[str], command: str = "backport"
+    repository: Repository, names: Sequence[str], command: str
 ) -> list[tuple[Scratch, Request]]:
     found = [
         (scratch, request)

@@ -1,50 +1,87 @@
-"""Git's three-way merge of one fix, and the end of one that stopped at a conflict."""
+"""Git's three-way merge of one change, and the end of one that stopped at a conflict."""
 
 import re
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from torch_overlay.backport import bases, undefined
+from torch_overlay.backport import entries, siblings, undefined
+from torch_overlay.backport.entries import Entries
 from torch_overlay.errors import ConflictError, OverlayError
 from torch_overlay.patchset import commit_messages
-from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning.trees import Changes, FolderTree
+from torch_overlay.planning.trees import FolderTree
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import writing
-from torch_overlay.targets.checkout.git_trees import CommitTree
 
 _MARKER = re.compile(rb"^(<{7}|>{7})( |\r?$)", re.M)
 # A recorded resolution would pick a side unasked.
 _TRIAL = writing.NO_HOOKS | {"commit.gpgSign": "false", "rerere.enabled": "false"}
 
 
-def merge(
-    git: Git, catalog: Catalog, fix: Fix, index: int, variant: Variant, branch: str, test: Changes
-) -> list[str]:
-    """Stage the merged patch. Or return the files in conflict, with a cherry-pick in progress."""
-    aside = replace(writing.as_author_of(fix, git), settings={**git.settings, **_TRIAL})
-    head = git.text("rev-parse", "HEAD")
-    base, patched = bases.find(CommitTree(git, head), catalog, fix, variant)
-    # This message is used only if the cherry-pick stops.
-    remark = "Conflicts were resolved by hand."
-    message = commit_messages.compose(fix, index, variant, branch, remark, test)
-    pick = _commit_aside(aside, patched, _commit_aside(aside, base, head, "Base"), message)
-    git.run("reset", "-q", "--hard", head)
-    return cherry_pick(git, pick, fix.name)
+@dataclass(frozen=True)
+class Proposal:
+    """A change to merge: a fix's patch, a pick, or the undoing of a commit."""
+
+    base: Entries
+    new: Entries
+    message: str
+    author: Mapping[str, str] = field(default_factory=dict)  # by default, the user
+    parent: str = "HEAD"  # which has the files that the change leaves alone
 
 
-def cherry_pick(git: Git, commit: str, name: str) -> list[str]:
-    """Stage the commit's change. Or return the files in conflict, with the pick in progress."""
+def merge(git: Git, proposal: Proposal, strategy_options: Sequence[str] = ()) -> list[str]:
+    """Stage the change. Or return the files in conflict, with a cherry-pick in progress."""
     git = replace(git, settings={**git.settings, **_TRIAL})
     head = git.text("rev-parse", "HEAD")
-    done = git.attempt("cherry-pick", "--keep-redundant-commits", commit)
+    options = [f"--strategy-option={option}" for option in strategy_options]
+    done = git.attempt("cherry-pick", "--keep-redundant-commits", *options, _aside(git, proposal))
     if not done.returncode:
         git.run("reset", "-q", "--soft", head)
-        return []
-    if conflicts := list(unmerged(git)):
-        return conflicts
-    said = done.stderr.decode(errors="replace").splitlines()
-    raise OverlayError(f"git could not merge {name}", *said)
+    elif not unmerged(git):
+        said = done.stderr.decode(errors="replace").splitlines()
+        raise OverlayError(f"git could not merge {_name_in(proposal.message)}", *said)
+    if _mark_siblings(git, proposal) and not done.returncode:
+        leave_in_progress(git, proposal)
+    return list(unmerged(git))
+
+
+def leave_in_progress(git: Git, proposal: Proposal) -> None:
+    """Make what is staged a cherry-pick that has stopped."""
+    git.run("update-ref", "CHERRY_PICK_HEAD", _aside(git, proposal))
+
+
+def _aside(git: Git, proposal: Proposal) -> str:
+    """The change as a commit on no branch."""
+    author = dict(proposal.author)
+    if not author and (user := git.answer("var", "GIT_AUTHOR_IDENT")):
+        name, _, address = user.rpartition(">")[0].partition(" <")
+        author = entries.authorship(name, address, "")
+    base = entries.commit(git, proposal.parent, proposal.base, "Base", author)
+    return entries.commit(git, base, proposal.new, proposal.message, author)
+
+
+def _mark_siblings(git: Git, proposal: Proposal) -> bool:
+    """Make a conflict of each file in which git has changed the wrong function."""
+    settled = proposal.new.keys() - unmerged(git).keys()
+    paths = [path for path in settled if path.endswith(".py")]
+    ours = entries.listing(git, "HEAD", paths) if paths else {}
+    is_marked = False
+    for path in ours:
+        base, new = proposal.base.get(path), proposal.new[path]
+        if not base or not new or base == ours[path]:
+            continue
+        was, wanted, had = (entries.content(git, each) or b"" for each in (base, new, ours[path]))
+        merged = git.attempt("cat-file", "blob", f":{path}").stdout
+        if text := siblings.marked(was, wanted, had, merged):
+            writing.write(git.folder, writing.with_local_line_ends(git.folder, {path: text}))
+            entries.put_in_conflict(git, path, [base, ours[path], new])
+            is_marked = True
+    return is_marked
+
+
+def _name_in(message: str) -> str:
+    """The fix, or else the subject."""
+    names = commit_messages.patches_in(message)
+    return names[-1][0] if names else message.partition("\n")[0]
 
 
 def has_staged(git: Git) -> bool:
@@ -69,26 +106,23 @@ def unresolved(git: Git, since: str) -> list[str]:
     return sorted(marked | {path for path in stages if not {"2", "3"} <= stages[path]})
 
 
-def stopped_at(git: Git) -> tuple[str, str] | None:
-    """The fix, or else the subject, and the message of the cherry-pick in progress."""
-    message = git.answer("log", "-1", "--no-show-signature", "--format=%B", "CHERRY_PICK_HEAD")
-    if message is None:
-        return None
-    names = commit_messages.patches_in(message)
-    return names[-1][0] if names else message.partition("\n")[0], message
+def stopped_at(git: Git) -> str | None:
+    """The message of the cherry-pick in progress."""
+    return git.answer("log", "-1", "--no-show-signature", "--format=%B", "CHERRY_PICK_HEAD")
 
 
 def give_up(git: Git) -> str:
-    """Drop the cherry-pick in progress, and return its name."""
-    if not (pending := stopped_at(git)):
+    """Drop the cherry-pick in progress, and return its message."""
+    if (message := stopped_at(git)) is None:
         raise ConflictError(f"nothing is in conflict in {git.folder}", "Use --continue.")
     git.run("reset", "-q", "--hard")
-    return pending[0]
+    return message
 
 
 def conclude(git: Git, since: str, command: str) -> None:
     """Commit the user's resolution, unless they did so themselves."""
-    if strays := git.fields("ls-files", "-z", "--others", "--exclude-standard"):
+    left_by_tests = ("--exclude=__pycache__", "--exclude=.pytest_cache")
+    if strays := git.fields("ls-files", "-z", "--others", "--exclude-standard", *left_by_tests):
         raise ConflictError(
             f"{git.folder} has untracked files, which would be lost",
             *strays,
@@ -99,14 +133,14 @@ def conclude(git: Git, since: str, command: str) -> None:
     left_out = (row[2:] for row in everywhere.fields("ls-files", "-tz") if row[0] == "S")
     if brought_in := [path for path in left_out if (git.folder / path).is_file()]:
         everywhere.run("update-index", "--no-skip-worktree", "--", *brought_in)
-    if faults := undefined.since(git, since):
+    if faults := undefined.names(git, since):
         raise ConflictError(
             f"the resolution in {git.folder} would not run",
-            *faults,
+            *(fault.text for fault in faults),
             f"Nothing was committed. Mend that, then run `{command} --continue` again.",
         )
-    if pending := stopped_at(git):
-        name, message = pending
+    if (message := stopped_at(git)) is not None:
+        name = _name_in(message)
         everywhere.run("add", "--update")
         kept = git.fields("diff-index", "--cached", "-z", "--name-only", "HEAD")
         # A fix's test has been staged beside the conflict.
@@ -116,13 +150,8 @@ def conclude(git: Git, since: str, command: str) -> None:
                 f"To go without it, run `{command} --skip`. `{command} --abort` drops everything.",
             )
         writing.commit(git, name, message)
-    elif git.text("status", "--porcelain"):
+    elif git.text("status", "--porcelain", "--untracked-files=no"):
         raise ConflictError(
             f"{git.folder} has uncommitted changes",
             f"Commit or discard them there, then run `{command} --continue` again.",
         )
-
-
-def _commit_aside(git: Git, changes: Changes, parent: str, message: str) -> str:
-    writing.stage(git, changes)
-    return git.text("commit-tree", "-p", parent, git.text("write-tree"), stdin=message.encode())

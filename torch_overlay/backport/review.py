@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torch_overlay.backport import pull_requests
-from torch_overlay.backport.branches import BranchOutcome
+from torch_overlay.backport.outcomes import BranchOutcome
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Choice
 from torch_overlay.system import console
@@ -16,9 +16,7 @@ from torch_overlay.targets.checkout import history, layering
 from torch_overlay.targets.checkout.git_trees import CommitTree
 from torch_overlay.targets.checkout.repository import Repository
 from torch_overlay.targets.interpreter import Interpreter
-from torch_overlay.verify import reports
 from torch_overlay.verify.prove import prove
-from torch_overlay.verify.reports import escape
 from torch_overlay.verify.results import Report
 from torch_overlay.verify.running import Settings
 
@@ -79,8 +77,10 @@ def review(
     elif torch:
         why = "every fix was skipped"
     added = history.fixes_in(repository.git, outcome.commit, "--not", branch.commit)
-    if not (fixes := [fix for fix in catalog.fixes if fix.name in added]):
+    fixes = [fix for fix in catalog.fixes if fix.name in added]
+    if not fixes and not history.removals_in(
+        repository.git, outcome.commit, "--not", branch.commit
+    ):
         return Review(found, why, None)
-    results = reports.markdown(found) if found else f"## Test results\n\nUntested: {escape(why)}\n"
-    body = pull_requests.body(repository, outcome, fixes, results)
+    body = pull_requests.body(repository, outcome, fixes, found, why)
     return Review(found, why, pull_requests.write(folder, outcome, body))

@@ -1,4 +1,4 @@
-"""Temporary git work trees that hold only the files to change.
+"""Temporary git work trees that hold only the files to change, until a pick stops in one.
 
 Note [Progress lives in git]
 A backport keeps no file of its own. Its commits are on the detached HEAD of a work tree, a
@@ -14,10 +14,11 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from torch_overlay.backport import entries
 from torch_overlay.errors import OverlayError
 from torch_overlay.system import atomic
 from torch_overlay.system.cache import cache_dir
@@ -44,6 +45,11 @@ class Request:
     tests: bool = True  # whether the commits carry them
     skipped: list[str] = field(default_factory=list)
     changes: list[dict[str, Any]] = field(default_factory=list)  # for `pick`, which has no fixes
+    takes_off: bool = False  # fixes have yet to come off, for --refresh or --before-merge
+    merging: list[str] = field(default_factory=list)  # the name and commit for --before-merge
+    signoff: bool = False
+    mainline: int | None = None
+    strategy_options: list[str] = field(default_factory=list)
 
     @property
     def command(self) -> str:
@@ -81,6 +87,23 @@ class Scratch:
         with (self.private / "info" / "sparse-checkout").open("ab") as file:
             file.write(os.fsencode("\n" + "".join(patterns)))
         self.git({}).run("read-tree", "-m", "-u", "HEAD")
+
+    def fill(self) -> None:
+        """Check out every other file too, in the middle of a merge."""
+        git = replace(self.git({}), settings={"core.sparseCheckout": "false"})
+        left_out = {}
+        for row in git.fields("ls-files", "-stz"):
+            about, _, path = row.partition("\t")
+            if about[0] == "S":
+                left_out[path] = (about.split()[1], about.split()[2])
+        # From an index of their own. So git leaves the merge alone, and fetches them all at once.
+        with entries.index_of(git, None, left_out) as aside:
+            tree = aside.text("write-tree", "--missing-ok")
+            aside.run("read-tree", "--reset", "-u", "--no-recurse-submodules", tree)
+        (self.private / "info" / "sparse-checkout").write_text("/*\n")
+        paths = os.fsencode("".join(f"{path}\0" for path in left_out))
+        git.run("update-index", "--no-skip-worktree", "-z", "--stdin", stdin=paths)
+        git.attempt("update-index", "-q", "--unmerged", "--refresh")
 
     def keep(self, request: Request) -> None:
         # `git worktree lock` cannot change a reason in one step.

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from torch_overlay.backport.branches import BranchOutcome, BranchResult
+from torch_overlay.backport.outcomes import BranchOutcome, BranchResult
 from torch_overlay.backport.review import Review
 from torch_overlay.cli import documents
 from torch_overlay.planning.plan import State
@@ -31,7 +31,8 @@ def report(
             version, repository.root / "torch", fixes, dry_run=dry_run, branches=branches
         )
     else:
-        if names := list(dict.fromkeys(name for o in outcomes for name in o.statuses)):
+        names = list(dict.fromkeys(name for o in outcomes for name in (*o.statuses, *o.removed)))
+        if names:
             rows = ((name, *(_cell(o, name) for o in outcomes)) for name in names)
             console.table([("fix", *(outcome.branch.name for outcome in outcomes)), *rows])
             console.say("")
@@ -90,21 +91,26 @@ def branch_entry(outcome: BranchOutcome) -> dict[str, Any]:
         "commit": outcome.commit,
         "work_tree": str(outcome.work_tree) if outcome.work_tree else None,
         "conflicts": outcome.conflicts,
-        "note": str(outcome.error or outcome.note),
+        "removed": outcome.removed,
+        "note": str(outcome.error or "\n".join(outcome.notes)),
     }
 
 
 def _cell(outcome: BranchOutcome, name: str) -> str:
     status = outcome.statuses.get(name)
     if status is None:
-        return "-"
+        return "taken off" if name in outcome.removed else "-"
+    if name in outcome.removed and name not in outcome.changed:
+        return f"{status.state.value} (taken off)"
+    if name in outcome.removed:
+        return f"{status.state.value} (replaced)"
     if name not in outcome.changed:
         return "already applied" if status.state is State.APPLIED else status.state.value
     return status.state.value + (" (merged)" if status.detail else "")
 
 
 def summary(outcome: BranchOutcome, dry_run: bool) -> list[str]:
-    count = f"{len(outcome.changed)} commit{'s' * (len(outcome.changed) != 1)}"
+    count = f"{outcome.commit_count} commit{'s' * (outcome.commit_count != 1)}"
     place = f" in {outcome.work_tree}" if outcome.work_tree else ""
     headline = {
         BranchResult.COMMITTED: f"{'would make ' * dry_run}{count} on {outcome.branch.topic}",
@@ -116,4 +122,5 @@ def summary(outcome: BranchOutcome, dry_run: bool) -> list[str]:
     lines = [f"{outcome.branch.name}: {headline}"]
     lines += [str((outcome.work_tree or Path()) / path) for path in outcome.conflicts]
     lines += [f"skipped: {', '.join(outcome.skipped)}"] if outcome.skipped else []
-    return lines + ([outcome.note] if outcome.note else [])
+    lines += [f"taken off: {', '.join(outcome.removed)}"] if outcome.removed else []
+    return lines + outcome.notes

@@ -10,7 +10,8 @@ from torch_overlay.targets import interpreter
 from torch_overlay.targets.interpreter import Interpreter
 
 if TYPE_CHECKING:
-    from torch_overlay.targets.checkout.repository import Repository
+    from torch_overlay.backport.topics import Topic
+    from torch_overlay.targets.checkout.repository import Branch, Repository
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +20,7 @@ def add(parser: argparse.ArgumentParser) -> None:
         "--onto",
         metavar="BRANCH",
         nargs="+",
-        action="extend",
+        action="append",
         default=[],
         help="branches, remote-tracking branches or tags",
     )
@@ -37,6 +38,16 @@ def add(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--out", metavar="DIR", type=Path, help="for the pull-request bodies")
     options.add_proof_options(parser)
+
+
+def branch_names(args: argparse.Namespace) -> list[str]:
+    return [name for group in args.onto for name in group]
+
+
+def topic_of(args: argparse.Namespace, repository: "Repository", branch: "Branch") -> "Topic":
+    from torch_overlay.backport.topics import Topic
+
+    return Topic(repository, branch, args.dry_run, not args.no_hooks)
 
 
 def is_later_step(args: argparse.Namespace) -> bool:

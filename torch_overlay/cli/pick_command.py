@@ -1,12 +1,14 @@
 """`pick`."""
 
 import argparse
-from dataclasses import asdict, replace
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torch_overlay.cli import branch_options, options
 from torch_overlay.errors import OverlayError
+from torch_overlay.patchset import catalog as catalogs
 from torch_overlay.patchset.catalog import Choice
 from torch_overlay.system import console
 
@@ -25,13 +27,29 @@ def register(commands: options.Commands) -> None:
         "changes", nargs="*", metavar="CHANGE", help="a commit, a range A..B or a .patch file"
     )
     branch_options.add(parser)
+    parser.add_argument("-s", "--signoff", action="store_true", help="add a Signed-off-by line")
+    parser.add_argument(
+        "-m",
+        "--mainline",
+        metavar="N",
+        type=options.positive,
+        help="pick a merge as its change against this parent",
+    )
+    parser.add_argument(
+        "-X",
+        "--strategy-option",
+        dest="strategy_options",
+        metavar="OPTION",
+        action="append",
+        default=[],
+        help="for git's merge, as in -X theirs; may be repeated",
+    )
     parser.add_argument("--save-as", metavar="NAME", help="also write a fix into --patches DIR")
     parser.set_defaults(takes_names="changes")
 
 
 def pick(args: argparse.Namespace) -> int:
     from torch_overlay.backport import batch, scratches
-    from torch_overlay.backport.topics import Topic
     from torch_overlay.cli import pick_output
     from torch_overlay.picking import changes, keeping, pick_reviews
     from torch_overlay.picking.picks import Pick
@@ -40,11 +58,15 @@ def pick(args: argparse.Namespace) -> int:
     branch_options.check(args)
     repository = scratches.outside(Repository.at(args.checkout or Path()))
     onto, words = _branches_and_changes(args, repository)
-    saved = keeping.place_for(args.save_as, options.patch_folders(args)) if args.save_as else None
+    folders = options.patch_folders(args)
+    saved = keeping.place_for(args.save_as, folders) if args.save_as else None
     installs, bodies = branch_options.for_verify(args, repository)
 
     def picking(request: scratches.Request) -> Pick:
-        return Pick(Topic(repository, request.branch, args.dry_run, not args.no_hooks), request)
+        # The folder for --save-as may be yet to make.
+        existing = list(filter(Path.is_dir, map(Path, request.patches)))
+        catalog = catalogs.load([] if args.abort else existing, may_be_empty=True)
+        return Pick(branch_options.topic_of(args, repository, request.branch), catalog, request)
 
     with batch.alone(repository):
         if branch_options.is_later_step(args):
@@ -57,10 +79,19 @@ def pick(args: argparse.Namespace) -> int:
                 for scratch, request in stops
             ]
         else:
-            requests = batch.requests(repository, onto, [], [], args.topic)
-            wanted = changes.named(repository, words, [each.branch.commit for each in requests])
-            listed = list(map(asdict, wanted))
-            outcomes = [picking(replace(each, changes=listed)).start() for each in requests]
+            branches = batch.named(repository, onto, args.topic)
+            tips = [branch.commit for branch in branches]
+            wanted = changes.named(repository, words, tips, args.mainline)
+            asking = partial(
+                scratches.Request,
+                fixes=[],
+                patches=list(map(str, folders)),
+                changes=list(map(asdict, wanted)),
+                signoff=args.signoff,
+                mainline=args.mainline,
+                strategy_options=args.strategy_options,
+            )
+            outcomes = [picking(asking(branch)).start() for branch in branches]
     code = max((outcome.exit_code for outcome in outcomes), default=0)
     if saved and (code or args.abort):
         saved = None
@@ -81,7 +112,7 @@ def _branches_and_changes(
     args: argparse.Namespace, repository: "Repository"
 ) -> tuple[list[str], list[str]]:
     """In `--onto A B CHANGE`, the option has taken all three."""
-    onto, words = list(args.onto), list(args.changes)
+    onto, words = branch_options.branch_names(args), list(args.changes)
     if options.choice(args) != Choice() or args.quick or args.each:
         raise OverlayError(
             "pick works on changes, not on fixes",
@@ -90,12 +121,29 @@ def _branches_and_changes(
     if branch_options.is_later_step(args):
         if words:
             raise OverlayError("a stopped pick keeps its changes", f"Leave out {words[0]}.")
+        if args.signoff or args.mainline or args.strategy_options:
+            raise OverlayError("a stopped pick keeps its options", "Leave out -s, -m and -X.")
         return onto, words
-    if not words and len(onto) > 1:
-        count = next((n for n in range(1, len(onto)) if not repository.is_ref(onto[n])), -1)
-        onto, words = onto[:count], onto[count:]
+    for group in () if words else args.onto:
+        if len(group) > 1 and (group is args.onto[-1] or not all(map(repository.is_ref, group))):
+            words += group[_branch_count(group, repository) :]
+    onto = onto if args.changes else [name for name in onto if name not in words] or onto[:1]
     if not words or not (onto or args.save_as):
         raise OverlayError(
             "pick needs a branch and a change", "Name both, as in: pick --onto release/2.10 ab1d15e"
         )
     return onto, words
+
+
+def _branch_count(group: list[str], repository: "Repository") -> int:
+    """How many of the words after one --onto are branches to pick onto. It never guesses."""
+    count = next((n for n in range(1, len(group)) if not repository.is_ref(group[n])), None)
+    if count is None and len(group) == 2:
+        return 1
+    kinds = {bool(repository.commit_of(f"refs/tags/{name}")) for name in group[:count]}
+    if count is None or len(kinds) > 1:
+        raise OverlayError(
+            f"cannot tell whether {group[1]} is a branch to pick onto, or a change to pick",
+            "Nothing was changed. Name the changes first, as in: pick CHANGE... --onto BRANCH...",
+        )
+    return count

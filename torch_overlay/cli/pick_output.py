@@ -34,6 +34,7 @@ def report(
         for outcome in outcomes:
             moved = {old: new for change in outcome.changes for old, new in change.moved.items()}
             lines = backport_output.summary(outcome, args.dry_run)
+            lines += [f"put back: {', '.join(outcome.put_back)}"] if outcome.put_back else []
             console.say("\n  ".join(lines + [f"{old} is {new}" for old, new in moved.items()]))
         for branch, review in reviews.items():
             _show(branch, review)
@@ -74,7 +75,10 @@ def _entry(outcome: PickOutcome, review: PickReview | None) -> dict[str, Any]:
         c.source: each for each in (review.showings if review else ()) for c in each.changes
     }
     changes = [_change(change, showings.get(change.source)) for change in outcome.changes]
-    entry = backport_output.branch_entry(outcome) | {"changes": changes}
+    entry = backport_output.branch_entry(outcome) | {
+        "changes": changes,
+        "put_back": outcome.put_back,
+    }
     return entry | ({"pull_request": review.body and str(review.body)} if review else {})
 
 
@@ -85,6 +89,8 @@ def _change(change: Change, showing: Showing | None) -> dict[str, Any]:
         "state": change.state.value,
         "commit": change.commit or None,
         "moved": change.moved,
+        "replaces": change.replaces,
+        "needs": change.needs,
     }
     if showing is None:
         return entry

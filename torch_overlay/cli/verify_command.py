@@ -12,6 +12,11 @@ def register(commands: options.Commands) -> None:
     )
     options.add_fix_names(parser)
     options.add_checkout(parser)
+    parser.add_argument(
+        "--as-is",
+        action="store_true",
+        help="test the tree as it stands: add no fix, and fail for each that it lacks",
+    )
     options.add_proof_options(parser)
     options.add_torch_tests(parser)
     options.add_report(parser)
@@ -26,7 +31,7 @@ def verify(args: argparse.Namespace) -> int:
     for path in filter(None, (args.report, args.junit_xml)):
         options.require_place_for(path)
     with options.target(args, runs_tests=True).under_test(catalog, choice) as subject:
-        report = prove(subject, choice, options.proof_settings(args))
+        report = prove(subject, choice, options.proof_settings(args), adding=not args.as_is)
     if args.json:
         entries = map(reports.json_entry, report.findings)
         documents.show(report.version, subject.torch.path, entries, **reports.json_extras(report))

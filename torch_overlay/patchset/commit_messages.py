@@ -1,20 +1,48 @@
 """The message of a fix as it goes to someone else's tree: in a commit or an exported patch."""
 
+import hashlib
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from torch_overlay.patchset import fork_checks
 from torch_overlay.patchset.fixes import PART_TRAILER, STATUS_TRAILER, TRAILER, Fix, Variant
 from torch_overlay.system.console import printable
 
+REVISION_TRAILER = "Overlay-Revision"
+REMOVAL_TRAILER = "Overlay-Removed"
+REVERTS = "This reverts commit"  # in git's own words
 _PYTORCH = "https://github.com/pytorch/pytorch"
 # Other projects write an Upstream-Status too. Ours stands right above the name of the fix.
 _TRAILERS = re.compile(
     rf"^({STATUS_TRAILER}: (Merged|Reported|Not sent).*\n(  .*\n)*(?={TRAILER}:))?"
-    rf"({TRAILER}|{PART_TRAILER}):.*\n?",
+    rf"({TRAILER}|{PART_TRAILER}|{REVISION_TRAILER}):.*\n?",
     re.M,
 )
+
+
+class Record(NamedTuple):
+    """What a commit says of one patch that it holds."""
+
+    fix: str
+    place: int  # in the fix's series
+    revision: str  # empty in a commit from before revisions were recorded
+
+
+def revision_of(variant: Variant) -> str:
+    """A digest of the lines that a patch adds and removes, wherever they stand."""
+    digest = hashlib.sha256()
+    for diff in variant.diffs:
+        for edit in diff.edits:
+            digest.update(b"\0".join([diff.path.encode(), edit.old, edit.new, b""]))
+    return digest.hexdigest()[:12]
+
+
+def is_outdated(record: Record, fix: Fix) -> bool:
+    """Whether the record names a revision that the fix no longer has, on any release."""
+    variants = fix.series[record.place] if record.place < len(fix.series) else ()
+    return bool(record.revision) and record.revision not in map(revision_of, variants)
 
 
 def lineage(fix: Fix) -> str:
@@ -22,11 +50,13 @@ def lineage(fix: Fix) -> str:
         where = f" in {_PYTORCH}/pull/{fix.upstream.pr}" if fix.upstream else ""
         return f"This is the change of {fix.picked.author}{where}."
     if not fix.upstream:
-        return "This fix comes from torch-overlay. PyTorch has not merged it."
+        return "" if fix.own else "This fix comes from torch-overlay. PyTorch has not merged it."
     facts = [f"commit {fix.upstream.commit}"] if fix.upstream.commit else []
     facts += [f"first released in {fix.upstream.release}"] if fix.upstream.release else []
     source = f"{_PYTORCH}/pull/{fix.upstream.pr}"
     source += f" ({', '.join(facts)})" if facts else ""
+    if fix.own:  # only its author knows how it was made
+        return f"This corresponds to {source}."
     return f"This re-implements {source}. The code is torch-overlay's, not a copy of that change."
 
 
@@ -54,13 +84,32 @@ def compose(
     paragraphs = [
         " ".join([*([f"[{branch}]"] if branch else []), *subject.split()]),
         why.strip() or fix.summary,
-        textwrap.fill(
-            f"{lineage(fix)} {remark}", 72, break_long_words=False, break_on_hyphens=False
-        ),
+        _filled(f"{lineage(fix)} {remark}"),
         *(test_plan or [f"Test Plan:\ntorch-overlay verify {fix.name}"]),
-        f"{''.join(origins)}{TRAILER}: {fix.name}{part}",
+        f"{''.join(origins)}{REVISION_TRAILER}: {revision_of(variant)}\n"
+        f"{TRAILER}: {fix.name}{part}",
     ]
-    return printable("\n\n".join(paragraph.strip() for paragraph in paragraphs) + "\n")
+    return _joined(paragraphs)
+
+
+def for_removal(names: Sequence[str], commit: str, branch: str, reason: str) -> str:
+    """The message of a commit that takes fixes off. `commit` put them on, if one is known."""
+    what = names[0] if len(names) == 1 else f"{len(names)} fixes"
+    paragraphs = [
+        f"[{branch}] Take off {what}",
+        _filled(reason),
+        f"{REVERTS} {commit}." if commit else "",
+        "\n".join(f"{REMOVAL_TRAILER}: {name}" for name in names),
+    ]
+    return _joined(paragraphs)
+
+
+def _filled(text: str) -> str:
+    return textwrap.fill(text, 72, break_long_words=False, break_on_hyphens=False)
+
+
+def _joined(paragraphs: Iterable[str]) -> str:
+    return printable("\n\n".join(filter(None, map(str.strip, paragraphs))) + "\n")
 
 
 def without_trailers(message: str) -> str:
@@ -89,5 +138,27 @@ def for_the_store(fix: Fix, message: str) -> str:
 
 def patches_in(message: str) -> list[tuple[str, int]]:
     """The fix and the place in its series of each patch that a commit, or a squash, holds."""
-    pattern = rf"^ *{TRAILER}: *(\S+)(?: *\n *{PART_TRAILER}: *(\d{{1,6}}))?"
-    return [(name, int(part or 1) - 1) for name, part in re.findall(pattern, message, re.M)]
+    return [(record.fix, record.place) for record in records_in(message)]
+
+
+def records_in(message: str) -> list[Record]:
+    pattern = (
+        rf"^(?: *{REVISION_TRAILER}: *(\w+)\s*\n)?"
+        rf" *{TRAILER}: *(\S+)(?: *\n *{PART_TRAILER}: *(\d{{1,6}}))?"
+    )
+    found = re.findall(pattern, message, re.M)
+    return [Record(name, int(part or 1) - 1, revision) for revision, name, part in found]
+
+
+def removals_in(message: str) -> list[tuple[str, str]]:
+    """Each fix that a commit takes off, with the commit that is undone for it, if one is named."""
+    removals = []
+    pattern = rf"^(?: *{REVERTS} (\w+)\.\s*\n)?((?: *{REMOVAL_TRAILER}: *\S+ *\n?)+)"
+    for commit, trailers in re.findall(pattern, message, re.M):
+        removals += [(name, commit) for name in re.findall(r": *(\S+)", trailers)]
+    return removals
+
+
+def reverted_in(message: str) -> list[str]:
+    """The commits that a message says it reverts. `git revert --reference` abbreviates them."""
+    return re.findall(rf"{REVERTS} ([0-9a-f]{{4,}})\b", message)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 
+from torch_overlay.backport import entries
 from torch_overlay.errors import OverlayError
 from torch_overlay.picking import patch_files
 from torch_overlay.system.git import Git
@@ -32,6 +33,9 @@ class Change:
     commit: str = ""  # on the topic branch
     parent: str = ""  # the commit that it was put on
     moved: dict[str, str] = field(default_factory=dict)  # where the branch has its files
+    start: str = ""  # the commit before our backports of it came off
+    replaces: list[str] = field(default_factory=list)  # those backports
+    needs: list[str] = field(default_factory=list)  # earlier commits that would cure its conflict
 
     def __post_init__(self) -> None:
         self.state = Progress(self.state)  # It may come from JSON.
@@ -41,11 +45,13 @@ class Change:
         return (self.origin or self.source)[:10]
 
 
-def named(repository: Repository, words: Sequence[str], tips: Sequence[str]) -> list[Change]:
-    """`tips` are the commits that the changes are meant for."""
+def named(
+    repository: Repository, words: Sequence[str], tips: Sequence[str], mainline: int | None
+) -> list[Change]:
+    """`tips` are the commits that the changes are meant for. `mainline` is a merge's parent."""
     found: dict[str, str] = {}
     for word in words:
-        found |= dict(_commits(repository, word, tips))
+        found |= dict(_commits(repository, word, tips, mainline))
         if len(found) > MOST:
             raise OverlayError(f"{word} is over the limit of {MOST} commits", "Name fewer.")
     git = repository.git
@@ -57,14 +63,18 @@ def about(git: Git, commit: str, placeholders: str) -> str:
     return git.text("log", *options, commit, "--")
 
 
-def _commits(repository: Repository, word: str, tips: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _commits(
+    repository: Repository, word: str, tips: Sequence[str], mainline: int | None
+) -> Iterator[tuple[str, str]]:
     git = repository.git
     if Path(word).is_file() or word.endswith((".patch", ".diff")):
         yield from patch_files.as_commits(repository, Path(word), tips)
         return
     hint = "Name a commit that is fetched here, a range such as A..B, or a .patch file."
     if ".." in word:
-        options = ("--reverse", "--topo-order", "--no-merges", f"--max-count={MOST + 1}")
+        options: tuple[str, ...] = ("--reverse", "--topo-order", f"--max-count={MOST + 1}")
+        # With a mainline, a merge stands for the commits that it brings.
+        options += ("--first-parent",) if mainline == 1 else () if mainline else ("--no-merges",)
         commits = (git.answer("rev-list", *options, "--end-of-options", word, "--") or "").split()
     else:
         commits = list(filter(None, [repository.commit_of(word)]))
@@ -72,11 +82,24 @@ def _commits(repository: Repository, word: str, tips: Sequence[str]) -> Iterator
         raise OverlayError(f"{word!r} names no commit in {repository.root}", hint)
     for commit in commits:
         parents = about(git, commit, "%P").split()
-        if len(parents) > 1:
-            raise OverlayError(f"{word} is a merge", f"Pick what it brings: {word}^..{word}^2")
+        if len(parents) > 1 and not mainline:
+            raise OverlayError(
+                f"{word} is a merge",
+                f"Pick it as one commit with -m 1, or what it brings as {word}^..{word}^2",
+            )
         if not parents:
             raise OverlayError(
                 f"{commit[:10]} has no parent here, so its change is unknown",
                 "In a shallow clone, run `git fetch --deepen 1`.",
             )
-        yield commit, commit
+        if (mainline or 1) > len(parents):
+            raise OverlayError(f"{commit[:10]} has no parent {mainline}", "Choose another with -m.")
+        is_merge = mainline and len(parents) > 1
+        yield _against(git, commit, parents[(mainline or 1) - 1]) if is_merge else commit, commit
+
+
+def _against(git: Git, merge: str, parent: str) -> str:
+    """The merge as a commit with that one parent."""
+    author = entries.authorship(*about(git, merge, "%an%n%ae%n%aI").split("\n"))
+    files = entries.sides(git, parent, merge)[1]
+    return entries.commit(git, parent, files, about(git, merge, "%B"), author)

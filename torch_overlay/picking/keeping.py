@@ -1,14 +1,14 @@
 """`pick --save-as`: a change as a fix folder, for `apply`, `run` and `wheel`."""
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 
+from torch_overlay.backport import entries, reasons
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import folders, mailbox, versions
-from torch_overlay.picking import entries, proving
+from torch_overlay.picking import proving
 from torch_overlay.picking.changes import Change, about
 from torch_overlay.picking.picks import PickOutcome
 from torch_overlay.system import atomic
@@ -17,10 +17,6 @@ from torch_overlay.targets.checkout.git_trees import CommitTree, read_any
 from torch_overlay.verify import torch_suite
 
 Files = dict[str, bytes | None]
-
-_PULL_REQUEST = (
-    r"(?m)^Pull Request resolved: \S*github\.com/pytorch/pytorch/pull/(\d+)|\A.*\(#(\d+)\)$"
-)
 
 
 def place_for(name: str, parents: Sequence[Path]) -> Path:
@@ -109,8 +105,8 @@ def _description(git: Git, changes: Sequence[Change], marks: list[str], proofs: 
     lines = [f"format = {folders.FORMAT}", f"summary = {text(first.subject)}", "", "[picked]"]
     lines += [f"author = {text(about(git, first.source, '%an <%ae>'))}"]
     lines += [f"commits = {text([change.origin for change in changes if change.origin])}"]
-    if found := re.search(_PULL_REQUEST, about(git, first.source, "%B")):
-        lines += ["", "[upstream]", f"pr = {int(found[1] or found[2])}"]
+    if number := reasons.pull_request_of(about(git, first.source, "%B")):
+        lines += ["", "[upstream]", f"pr = {number}"]
         lines += [f"commit = {text(first.origin)}"] if first.origin else []
     if proofs:
         lines += ["", "[[proof]]", f"tests = {text(list(dict.fromkeys(proofs)))}", "symptom = '.'"]

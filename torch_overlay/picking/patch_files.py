@@ -1,27 +1,26 @@
 """Turns a patch file, as GitHub or `git format-patch` writes it, into commits on no branch.
 
 A three-way merge needs each file as it was before the change. That is the blob that the patch
-names, if the repository has it. Otherwise it is any version that the patch fits, or one rebuilt
-from the hunks.
+names, if the repository has it. Otherwise `bases` finds one.
 """
 
 import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
-from torch_overlay.authoring import rebuilding
+from torch_overlay.authoring.rebuilding import Sides
+from torch_overlay.backport import bases, entries, moves
+from torch_overlay.backport.entries import Entries, Entry
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import folders, parsing
-from torch_overlay.picking import entries, moves
-from torch_overlay.picking.entries import Entries, Entry
+from torch_overlay.patchset.diffs import FileDiff
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.repository import Repository
 
 _HINT = "Download the commit's or the pull request's address with `.patch` added to it."
-_VERSIONS = 20  # of a file, to try from a branch's history
-_PLAIN = "100644"
 
 
 def as_commits(
@@ -71,66 +70,50 @@ def _sides(
     # Reversed, git names the file as it was.
     counted = git.run("apply", "--reverse", "--numstat", "-z", stdin=section)
     path = os.fsdecode(counted.split(b"\t", 2)[-1].rstrip(b"\0").split(b"\0")[-1])
-    if re.search(rb"(?m)^new file mode ", section.partition(b"\n@@")[0]):
-        bases: Iterator[Entry | None] = iter([None])
-    else:
-        bases = _candidates(git, path, section, earlier, listings)
-    for base in bases:
-        with entries.index_of(git, None, {path: base}) as aside:
-            old = aside.text("write-tree")
-            if not aside.attempt(
-                "apply", "--cached", "--whitespace=nowarn", stdin=section
-            ).returncode:
-                return entries.sides(git, old, aside.text("write-tree"))
-    return _rebuilt(git, path, section, listings)
-
-
-def _candidates(
-    git: Git,
-    path: str,
-    section: bytes,
-    earlier: dict[str, Entry],
-    listings: dict[str, dict[str, Entry]],
-) -> Iterator[Entry]:
-    def blob(name: str) -> Iterator[Entry]:
-        if found := offline.answer("rev-parse", "-q", "--verify", name):
-            yield mode, found
-
-    offline = Git(git.folder, {"GIT_NO_LAZY_FETCH": "1"})
-    mode = "100755" if re.search(rb"(?m)^(index \S+|old mode) 100755", section) else _PLAIN
-    if named := re.search(rb"(?m)^index (\w+)\.\.", section):
-        yield from blob(named[1].decode() + "^{blob}")
-    yield from filter(None, [earlier.get(path)])
-    places = [(tip, p) for tip, files in listings.items() for p in moves.namesakes(path, files)]
-    yield from ((mode, listings[tip][place][1]) for tip, place in places)
-    for tip in (tip for tip, place in places if place == path):
-        for commit in (offline.answer("rev-list", f"-{_VERSIONS}", tip, "--", path) or "").split():
-            yield from blob(f"{commit}:{path}")
-
-
-def _rebuilt(
-    git: Git, path: str, section: bytes, listings: dict[str, dict[str, Entry]]
-) -> tuple[Entries, Entries]:
     header, mark, hunks = section.partition(b"\n@@")
+    is_program = re.search(rb"(?m)^(index \S+|old mode) 100755", header)
+    mode = "100755" if is_program else entries.PLAIN
+    fitted: dict[bytes | None, tuple[Entries, Entries]] = {}
+
+    def fit(content: bytes | None) -> Sides | None:
+        with entries.index_of(git, None, {path: entries.written(git, content, mode)}) as aside:
+            old = aside.text("write-tree")
+            if aside.attempt("apply", "--cached", "--whitespace=nowarn", stdin=section).returncode:
+                return None
+            fitted[content] = entries.sides(git, old, aside.text("write-tree"))
+        return content, None
+
+    named = re.search(rb"(?m)^index (\w+)\.\.", header)
+    made_from: list[bytes | None] = [*bases.blob(git, named[1].decode())] if named else []
+    for content in [None] if b"\nnew file mode " in header else made_from:
+        if fit(content):
+            return fitted[content]
+    diff = _diff(path, header, mark + hunks)
+    at_hand = _at_hand(git, path, earlier, listings)
+    older = (bases.earlier_versions(git, tip, path) for tip in listings if path in listings[tip])
+    wanted = {line for hunk in diff.hunks for line in hunk.before.splitlines()}
+    nearest = max(at_hand, key=lambda text: len(wanted & set(text.splitlines())), default=None)
+    before, after = bases.search(diff, chain(at_hand, *older), fit, nearest)
+    if after is None and before in fitted:
+        return fitted[before]
     if not mark or b"\nrename from " in header:
         raise OverlayError(f"this repository has no version of {path} that the patch fits")
+    return {path: entries.written(git, before, mode)}, {path: entries.written(git, after, mode)}
+
+
+def _diff(path: str, header: bytes, hunks: bytes) -> FileDiff:
+    if not hunks:
+        return FileDiff(path, ())
+    old = b"/dev/null" if b"\n--- /dev/null" in header else b"a/torch/file.py"
     new = b"/dev/null" if b"\n+++ /dev/null" in header else b"b/torch/file.py"
-    (diff,) = parsing.parse(b"--- a/torch/file.py\n+++ " + new + mark + hunks)[0].diffs
-    context = b"".join(hunk.before for hunk in diff.hunks)
-    versions = (
-        entries.content(git, files[place])
-        for files in listings.values()
-        for place in moves.namesakes(path, files)
-    )
-    wanted = set(context.splitlines())
-    nearest = max(
-        versions, key=lambda text: len(wanted & set((text or b"").splitlines())), default=None
-    )
+    return parsing.parse(b"--- %s\n+++ %s%s" % (old, new, hunks))[0].diffs[0]
 
-    def stored(text: bytes | None) -> Entries:
-        if text is None:
-            return {path: None}
-        return {path: (_PLAIN, git.text("hash-object", "-w", "--stdin", stdin=text))}
 
-    before, after = rebuilding.rebuilt(diff, nearest)
-    return stored(before), stored(after)
+def _at_hand(
+    git: Git, path: str, earlier: dict[str, Entry], listings: dict[str, dict[str, Entry]]
+) -> list[bytes]:
+    """The file as the patch's earlier commits left it, and as each branch has it."""
+    found = [earlier[path]] if path in earlier else []
+    for files in listings.values():
+        found += [files[place] for place in moves.namesakes(path, files)]
+    return [entries.content(git, entry) or b"" for entry in dict.fromkeys(found)]

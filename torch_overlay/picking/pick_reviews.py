@@ -43,6 +43,9 @@ def make(
         showings = [Showing((change,), Verdict.UNTESTED, why) for change in changes]
     title = changes[0].subject if len(changes) == 1 else f"Cherry-pick {len(changes)} commits"
     lines = pull_requests.opening(repository, outcome, title)
+    if picked := [change for change in changes if change.origin]:
+        lines += ["", "Upstream commits:", ""]
+        lines += [f"- {change.origin} {escape(change.subject)}" for change in picked]
     lines += ["", "## Test results"]
     for showing in showings:
         lines += ["", *_account(showing)]

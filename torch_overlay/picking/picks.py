@@ -1,199 +1,249 @@
-"""Picks changes onto one topic branch. See Note [Progress lives in git]."""
+"""`pick` on one branch."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
 
-from torch_overlay.backport import merging, scratches, undefined
-from torch_overlay.backport.branches import BranchOutcome, BranchResult
+from torch_overlay.backport import entries, merging, moves, reasons, removals, undefined
+from torch_overlay.backport.branch_work import BranchWork
+from torch_overlay.backport.entries import Entries
+from torch_overlay.backport.fix_commits import Committer
+from torch_overlay.backport.inventory import Inventory, Reasons
+from torch_overlay.backport.outcomes import BranchOutcome
 from torch_overlay.backport.scratches import Request, Scratch
-from torch_overlay.backport.topics import Topic
-from torch_overlay.errors import OverlayError
-from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.picking import entries, moves
+from torch_overlay.backport.undefined import Lack
+from torch_overlay.errors import ConflictError
+from torch_overlay.patchset import commit_messages, fork_checks
+from torch_overlay.picking import presence
 from torch_overlay.picking.changes import Change, Progress, about
-from torch_overlay.picking.entries import Entries
-from torch_overlay.planning.trees import version_of
+from torch_overlay.picking.earlier_commits import Search
+from torch_overlay.planning.plan import State
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import writing
-from torch_overlay.targets.checkout.git_trees import CommitTree
+from torch_overlay.targets.checkout import history, ledger, writing
+from torch_overlay.targets.checkout.git_trees import CommitTree, WholeTree, head_of
+from torch_overlay.targets.checkout.ledger import Difference
 
 
 @dataclass
 class PickOutcome(BranchOutcome):
     changes: list[Change] = field(default_factory=list)
+    put_back: list[str] = field(default_factory=list)  # fixes that had to make way for a while
 
 
-@dataclass(frozen=True)
-class Pick:
-    topic: Topic
-    request: Request
+class Pick(BranchWork[PickOutcome]):
+    outcome_type = PickOutcome
 
-    def start(self) -> PickOutcome:
-        outcome, topic = self._outcome(), self.topic
-        try:
-            if not topic.dry_run and (stop := scratches.waiting_for(topic.repository, topic.name)):
-                scratch, waiting = stop
-                scratches.require_kind(waiting, "pick")
-                outcome.changes = [Change(**each) for each in waiting.changes]
-                self._describe_stop(scratch, outcome)
-                return outcome
-            start = topic.diverged_tip() or topic.start()
-            outcome.note = topic.lag_note if topic.diverged_tip() else ""
-            scratch = scratches.create(topic.repository, topic.name, start, [])
-            try:
-                self._carry_on(scratch, outcome)
-            finally:
-                if not outcome.work_tree:
-                    scratch.remove()
-        except OverlayError as error:
-            _fail(outcome, error)
-        return outcome
+    def _adopt(self, request: Request) -> None:
+        super()._adopt(request)
+        self.outcome.changes = [Change(**each) for each in request.changes]
 
-    def resume(self, scratch: Scratch, *, skip: bool) -> PickOutcome:
-        outcome = self._outcome()
-        try:
-            git = self._describe_stop(scratch, outcome)
-            stopped = next((c for c in outcome.changes if c.state is Progress.CONFLICT), None)
-            if stopped and skip:
-                merging.give_up(git)
-                stopped.state = Progress.SKIPPED
-            elif outcome.conflicts:
-                return outcome
-            elif stopped:
-                self.topic.repository.require_identity()
-                merging.conclude(git, self.topic.branch.commit, "pick")
-                head = git.text("rev-parse", "HEAD")
-                # The user may have run `git cherry-pick --skip` there.
-                is_made = head != stopped.parent
-                stopped.state = Progress.PICKED if is_made else Progress.SKIPPED
-                stopped.commit = head * is_made
-            outcome.result, outcome.conflicts = BranchResult.UNCHANGED, []
-            try:
-                self._carry_on(scratch, outcome)
-            finally:
-                self._keep(scratch, outcome)
-            if outcome.result is not BranchResult.CONFLICT:
-                scratch.remove()
-                outcome.work_tree = None
-        except OverlayError as error:
-            _fail(outcome, error)
-        return outcome
+    def _progress(self) -> Request:
+        return replace(self.request, changes=list(map(asdict, self.outcome.changes)))
 
-    def abort(self, scratch: Scratch) -> PickOutcome:
-        scratch.remove()
-        return replace(self._outcome(), result=BranchResult.ABORTED, changes=[])
+    def _start(self) -> None:
+        if self.topic.diverged_tip():
+            self.outcome.notes.append(self.topic.lag_note)
+        self._work_from(self._first_commit)
 
-    def _outcome(self) -> PickOutcome:
-        topic = self.topic
-        version = version_of(CommitTree(topic.repository.git, topic.branch.commit))
-        return PickOutcome(
-            topic.branch,
-            Catalog(()),
-            version,
-            topic=topic.name if topic.tip() else None,
-            changes=[Change(**each) for each in self.request.changes],
-        )
+    @cached_property
+    def _first_commit(self) -> str:
+        return self.topic.diverged_tip() or self.topic.start()
 
-    def _carry_on(self, scratch: Scratch, outcome: PickOutcome) -> None:
-        git = scratch.git(self.topic.settings())
-        for change in (each for each in outcome.changes if each.state is Progress.WAITING):
-            if conflicts := self._pick(scratch, git, change, outcome):
-                change.state, outcome.result = Progress.CONFLICT, BranchResult.CONFLICT
-                outcome.conflicts = conflicts
+    def _carry_on(self, scratch: Scratch, git: Git) -> None:
+        outcome = self.outcome
+        for change in self._in_state(Progress.WAITING):
+            if conflicts := self._pick(scratch, git, change):
+                change.state = Progress.CONFLICT
+                self._stop(scratch, conflicts)
+                self._note_needs(change)
                 if not self.topic.dry_run:
-                    self._keep(scratch, outcome)
-                    outcome.work_tree = scratch.folder
+                    scratch.fill()
                 return
-        outcome.commit = git.text("rev-parse", "HEAD")
-        outcome.changed = [c.name for c in outcome.changes if c.state is Progress.PICKED]
-        if outcome.changed:
-            if not self.topic.dry_run:
-                self.topic.publish(outcome.commit)
-                outcome.topic = self.topic.name
-            outcome.result = BranchResult.COMMITTED
+        self._put_back(scratch, git)
+        outcome.changed = [change.name for change in self._in_state(Progress.PICKED)]
+        self._finish(git)
 
-    def _pick(self, scratch: Scratch, git: Git, change: Change, outcome: PickOutcome) -> list[str]:
-        """Commit the change, unless the branch has it. Returns the files in conflict."""
-        head = change.parent = git.text("rev-parse", "HEAD")
-        if standing := self._standing(git, change, head):
-            is_on_topic = not self.topic.repository.contains(self.topic.branch.commit, standing)
-            change.state, change.commit = Progress.PRESENT, standing * is_on_topic
+    def _pick(self, scratch: Scratch, git: Git, change: Change) -> list[str]:
+        """Commit the change, unless the branch has it. Returns the files that stop it."""
+        head = git.text("rev-parse", "HEAD")
+        change.start, change.parent = change.start or head, ""
+        standing = presence.standing_commit(self.repository, change.origin, head)
+        if standing and presence.is_in_force(git, standing, head):
+            self._note_present(change, standing)
             return []
-        parent = f"{change.source}^"
-        theirs = entries.sides(git, parent, change.source)
-        change.moved = moves.follow(git, parent, theirs[0], head)
+        theirs = entries.sides(git, f"{change.source}^", change.source)
+        change.moved = moves.follow(git, f"{change.source}^", theirs[0], head)
         base, new = (_at(change.moved, side) for side in theirs)
+        if not standing and (conflicts := self._make_way(scratch, git, change, base, new)):
+            return conflicts
+        head = change.parent = git.text("rev-parse", "HEAD")
         scratch.include(base)
         author = entries.authorship(*about(git, change.source, "%an%n%ae%n%aI").split("\n"))
-        message = _with_origin(about(git, change.source, "%B"), change.origin)
-        aside = entries.commit(
-            git, entries.commit(git, head, base, "Base", author), new, message, author
-        )
-        if conflicts := merging.cherry_pick(git, aside, change.name):
+        proposal = merging.Proposal(base, new, self._message(git, change), author)
+        conflicts = merging.merge(git, proposal, self.request.strategy_options)
+        if standing and conflicts:  # it was not undone, but later commits have rewritten it
+            git.run("reset", "-q", "--hard")
+            self._note_present(change, standing)
+        elif conflicts:
+            search = self._search(git, change)
+            change.needs = search.curing_conflicts(conflicts) if search else []
             return conflicts
-        if not merging.has_staged(git):
+        elif not merging.has_staged(git):
             change.state = Progress.PRESENT
-            return []
-        try:
-            if not self.topic.dry_run:
-                self.topic.repository.require_identity()
-            self.topic.require_movable()
-            if faults := undefined.since(git, head):
-                outcome.note = f"{change.name} may need an earlier commit: {'; '.join(faults[:3])}"
-            writing.commit(replace(git, variables=author), change.name, message)
-        except OverlayError:
-            git.attempt("reset", "-q", "--hard")  # a kept work tree must be fit to continue
-            raise
-        change.state, change.commit = Progress.PICKED, git.text("rev-parse", "HEAD")
+        elif lacks := self._lacks(git, change):
+            return self._hold(git, change, proposal, lacks)
+        else:
+            self._require_writable()
+            writing.commit_or_reset(replace(git, variables=author), change.name, proposal.message)
+            change.state, change.commit = Progress.PICKED, git.text("rev-parse", "HEAD")
         return []
 
-    def _standing(self, git: Git, change: Change, head: str) -> str | None:
-        """The commit by which history says that the branch has the change, unless reverted."""
-        if not change.origin:
-            return None
-        repository = self.topic.repository
-        # Nothing that the change is built on can mention it, and PyTorch's history is long.
-        known = [f"^{change.origin}^"] if repository.commit_of(f"{change.origin}^") else []
+    def _make_way(
+        self, scratch: Scratch, git: Git, change: Change, base: Entries, new: Entries
+    ) -> list[str]:
+        """Take off our backports of the change. Returns the files in conflict."""
+        message = about(git, change.source, "%B")
+        named = reasons.backports_of(self.catalog.fixes, change.origin, message)
+        if not named and self._paths_with_fixes.isdisjoint(new):
+            return []
+        sides = ({p: entries.content(git, e) for p, e in side.items()} for side in (base, new))
+        choose = partial(reasons.for_pick, named=named, change=Difference(*sides), name=change.name)
 
-        def saying(text: str) -> list[str]:
-            return git.text("rev-list", "-F", f"--grep={text}", head, *known, "--").split()
+        def recorded(inventory: Inventory) -> Reasons:
+            if found := choose(inventory):
+                self._require_writable()
+            change.replaces += [name for name in found if name not in change.replaces]
+            return found
 
-        commits = saying(f"(cherry picked from commit {change.origin})")
-        commits += [change.origin] if known and repository.contains(head, change.origin) else []
-        return next((c for c in commits if not saying(f"This reverts commit {c}")), None)
+        return removals.take_off(scratch, git, self.catalog, recorded, self.branch.short)
 
-    def _keep(self, scratch: Scratch, outcome: PickOutcome) -> None:
-        scratch.keep(replace(self.request, changes=list(map(asdict, outcome.changes))))
+    @cached_property
+    def _paths_with_fixes(self) -> set[str]:
+        holdings = ledger.read(self.repository.root, self._first_commit).holdings
+        return {path for holding in holdings for path in holding.difference.in_torch.new}
 
-    def _describe_stop(self, scratch: Scratch, outcome: PickOutcome) -> Git:
-        outcome.work_tree = scratch.folder
-        scratch.require_linked("pick")
-        git = scratch.git(self.topic.settings())
-        outcome.result = BranchResult.CONFLICT
-        outcome.conflicts = merging.unresolved(git, self.topic.branch.commit)
-        return git
+    def _put_back(self, scratch: Scratch, git: Git) -> None:
+        """The fixes that came off only because they were built on a backport, or beside it."""
+        replaced = {name for change in self.outcome.changes for name in change.replaces}
+        removed = history.removals_in(git, *self._unpublished()) if replaced else []
+        fixes = [f for f in self.catalog.fixes if f.name in removed and f.name not in replaced]
+        if not fixes:
+            return
+        head = head_of(git)
+        planned = history.plan_for(CommitTree(git, head.commit), self.catalog, fixes)
+        unfit = [
+            status.fix.name
+            for status in planned.statuses
+            if status.is_wanting
+            and (status.state is not State.NEEDED or status.outdated or status.fix.name in replaced)
+        ]
+        left_off = {fix.name for fix in self.catalog.with_dependants(unfit)}
+        fitting = [fix for fix in fixes if fix.name not in left_off]
+        committer = Committer(git, self.branch, self._had_tests(git))
+        for step in history.plan_for(CommitTree(git, head.commit), self.catalog, fitting).steps:
+            scratch.include([*step.after, *fork_checks.carried(step.fix, step.index, head.read)])
+            committer.commit_step(step)
+        self.outcome.put_back = history.fixes_in(git, f"{head.commit}..HEAD")[::-1]
+        if missing := ", ".join(fix.name for fix in fixes if fix.name in left_off):
+            self.outcome.notes.append(
+                f"left off, as they do not fit upstream's code: {missing}. `backport` merges them"
+            )
+
+    def _had_tests(self, git: Git) -> bool:
+        """Whether the fixes that came off had been committed with their tests."""
+        removing = f"--grep=^{commit_messages.REMOVAL_TRAILER}:"
+        return bool(git.text("rev-list", "-1", removing, *self._unpublished(), "--", "test"))
+
+    def _lacks(self, git: Git, change: Change) -> list[Lack]:
+        """What the staged change needs and the branch has not, though its own history had."""
+        is_whole = self._search(git, change) is not None
+        origin = WholeTree(git, change.origin) if is_whole else None
+        return undefined.lacks(git, change.parent, change.source, origin, change.moved)
+
+    def _hold(
+        self, git: Git, change: Change, proposal: merging.Proposal, lacks: list[Lack]
+    ) -> list[str]:
+        """Stop as at a conflict, since torch would not run."""
+        merging.leave_in_progress(git, proposal)
+        search = self._search(git, change)
+        change.needs = search.supplying(lacks) if search else []
+        self.outcome.notes += [lack.text for lack in lacks]
+        return sorted({lack.path for lack in lacks})
+
+    def _search(self, git: Git, change: Change) -> Search | None:
+        """None for a patch file whose commit this repository lacks."""
+        mainline = self.request.mainline or 1
+        parent = change.origin and self.repository.commit_of(f"{change.origin}^{mainline}")
+        return Search(git, change.parent, change.origin, parent, change.moved) if parent else None
+
+    def _note_needs(self, change: Change) -> None:
+        if change.needs:
+            listed = [about(self.repository.git, commit, "  %H %s") for commit in change.needs]
+            opening = f"{change.name} is built on commits that the branch lacks. Pick these first:"
+            self.outcome.notes += [opening, *listed]
+
+    def _note_present(self, change: Change, standing: str) -> None:
+        is_on_topic = not self.repository.contains(self.branch.commit, standing)
+        change.state, change.commit = Progress.PRESENT, standing * is_on_topic
+
+    def _conclude(self, git: Git) -> None:
+        for change in self._in_state(Progress.CONFLICT):
+            pending = merging.stopped_at(git)
+            is_making_way = not change.parent
+            if pending and not is_making_way and (lacks := self._lacks(git, change)):
+                raise ConflictError(
+                    f"the resolution in {git.folder} would not run",
+                    *(lack.text for lack in lacks),
+                    "Nothing was committed. Mend that, then run `pick --continue` again.",
+                )
+            merging.conclude(git, change.parent or "HEAD", "pick")
+            head = git.text("rev-parse", "HEAD")
+            if is_making_way:
+                change.state = Progress.WAITING
+            elif head == change.parent:  # the user ran `git cherry-pick --skip` there
+                self._drop(git, change)
+            else:
+                change.state, change.commit, change.needs = Progress.PICKED, head, []
+
+    def _skip(self, git: Git) -> None:
+        for change in self._in_state(Progress.CONFLICT):
+            merging.give_up(git)
+            self._drop(git, change)
+
+    def _drop(self, git: Git, change: Change) -> None:
+        if change.replaces:  # our backports stay after all
+            git.run("reset", "-q", "--hard", change.start)
+        change.state, change.replaces = Progress.SKIPPED, []
+
+    def _forget_commits(self) -> None:
+        for change in self._in_state(Progress.PICKED):
+            change.state, change.commit, change.replaces = Progress.WAITING, "", []
+
+    def _in_state(self, state: Progress) -> list[Change]:
+        return [change for change in self.outcome.changes if change.state is state]
+
+    def _message(self, git: Git, change: Change) -> str:
+        message = about(git, change.source, "%B").strip()
+        if change.origin:
+            message = _with_trailer(message, f"(cherry picked from commit {change.origin})")
+        if self.request.signoff:
+            self._require_writable()
+            committer = git.text("var", "GIT_COMMITTER_IDENT").rpartition(">")[0]
+            message = _with_trailer(message, f"Signed-off-by: {committer}>")
+        return f"{message}\n"
 
 
 def _at(moved: Mapping[str, str], side: Entries) -> Entries:
     return {moved.get(path, path): entry for path, entry in side.items()}
 
 
-def _with_origin(message: str, origin: str) -> str:
-    """As `git cherry-pick -x` has it: among the trailers, or else in a paragraph of its own."""
-    message = message.strip()
-    if not origin:
-        return f"{message}\n"
+def _with_trailer(message: str, line: str) -> str:
+    """As `git cherry-pick` has it: among the trailers, or else in a paragraph of its own."""
+    if message.endswith(f"\n{line}"):
+        return message
     _, is_body, last = message.rpartition("\n\n")
     trailer = r"[\w-]+: .*|\(cherry picked from commit \w+\)"
-    has_trailers = is_body and all(re.fullmatch(trailer, line) for line in last.splitlines())
+    has_trailers = is_body and all(re.fullmatch(trailer, each) for each in last.splitlines())
     gap = "\n" if has_trailers else "\n\n"
-    return f"{message}{gap}(cherry picked from commit {origin})\n"
-
-
-def _fail(outcome: PickOutcome, error: OverlayError) -> None:
-    outcome.result, outcome.error, outcome.commit = BranchResult.ERROR, error, None
-    if not outcome.work_tree:  # its commits went with it
-        outcome.changed = []
-        for change in (each for each in outcome.changes if each.state is Progress.PICKED):
-            change.state, change.commit = Progress.WAITING, ""
+    return f"{message}{gap}{line}"

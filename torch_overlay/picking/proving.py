@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from torch_overlay.backport import entries
 from torch_overlay.patchset import catalog as catalogs
-from torch_overlay.picking import altered, entries
+from torch_overlay.picking import altered
 from torch_overlay.picking.changes import Change
 from torch_overlay.planning.trees import ChangedTree
 from torch_overlay.system.git import Git

@@ -3,15 +3,20 @@
 from dataclasses import replace
 
 from torch_overlay.patchset.catalog import Choice
+from torch_overlay.planning.plan import State
 from torch_overlay.targets.target import Subject
-from torch_overlay.verify import judging, running, scheduling, torch_comparison, torch_suite
+from torch_overlay.verify import as_is, judging, running, scheduling, torch_comparison, torch_suite
 from torch_overlay.verify.results import Report
 from torch_overlay.verify.running import Settings
 
 
-def prove(subject: Subject, choice: Choice, settings: Settings) -> Report:
+def prove(subject: Subject, choice: Choice, settings: Settings, *, adding: bool = True) -> Report:
+    """Without `adding`, the tree is tested as it stands, and fails for each fix that it lacks."""
     chosen = subject.catalog.select(choice)
-    schedule = scheduling.schedule(subject, chosen, settings)
+    if adding:
+        schedule = scheduling.schedule(_noting_additions(subject), chosen, settings)
+    else:
+        schedule = as_is.schedule(subject, chosen, settings)
     theirs = None
     if settings.torch_tests:
         theirs = torch_suite.named(settings.torch_tests)
@@ -27,4 +32,13 @@ def prove(subject: Subject, choice: Choice, settings: Settings) -> Report:
             torch_comparison.compare(runner, schedule, *theirs) if theirs else (None, {})
         )
     blamed = {name: tests | worse.get(name, {}) for name, tests in blamed.items()}
-    return replace(judging.report(schedule, chosen, runs, blamed), torch_tests=compared)
+    report = replace(judging.report(schedule, chosen, runs, blamed), torch_tests=compared)
+    return report if adding else as_is.judged(report, subject)
+
+
+def _noting_additions(subject: Subject) -> Subject:
+    absent = [s.fix.name for s in subject.statuses if s.state is State.NEEDED and not s.outdated]
+    if not absent or not subject.layer:
+        return subject
+    remark = f"Not in the checkout, and added only for the test: {', '.join(absent)}."
+    return replace(subject, layer=replace(subject.layer, remarks=[*subject.layer.remarks, remark]))

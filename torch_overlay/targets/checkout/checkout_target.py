@@ -56,6 +56,7 @@ class Checkout:
         with locked(self.repository.common):
             planned = history.plan_for(work.head if self.commit else work, catalog, chosen)
             in_place.check(work, planned.changes)
+            history.refuse_outdated(planned.outdated, self.version)
             planned.refuse_conflicts(self.version, _WAY_OUT)
             if self.commit:
                 in_place.check_commit(work, planned)
@@ -76,7 +77,9 @@ class Checkout:
 
     def series(self, catalog: Catalog, choice: Choice) -> Plan:
         committed = AsCommitted(self._work.repository)
-        return history.plan_for(committed, catalog, catalog.select(choice))
+        planned = history.plan_for(committed, catalog, catalog.select(choice))
+        history.refuse_outdated(planned.outdated, self.version)
+        return planned
 
     def viewed(self, catalog: Catalog, choice: Choice | None) -> Viewed:
         """Only the fixes that are asked for: a bisection wants the branch's own code."""
@@ -87,6 +90,7 @@ class Checkout:
         chosen = catalog.select(choice) if choice and choice != Choice() else []
         planned = history.plan_for(work, catalog, chosen)
         if chosen:
+            history.refuse_outdated(planned.outdated, self.version)
             planned.refuse_conflicts(self.version, _WAY_OUT)
         elif outdated := ", ".join(status.fix.name for status in planned.outdated):
             layer.remarks.append(f"The checkout has outdated fixes: {outdated}.")

@@ -1,7 +1,7 @@
 """A commit and a work tree, as source trees for the planner."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from torch_overlay.errors import OverlayError
@@ -31,6 +31,30 @@ class CommitTree:
         if path not in self._read:
             self._read[path] = self.git.run("cat-file", "blob", self.blobs[path])
         return self._read[path]
+
+
+@dataclass(frozen=True)
+class WholeTree:
+    """Any file of a commit, such as a test. For a few files it is quicker than `CommitTree`."""
+
+    git: Git
+    commit: str  # an id, since what is read is remembered
+
+    def read(self, path: str) -> bytes | None:
+        if _is_stale_version(self, path):
+            return None
+        return _blob(self.git.folder, self.commit, path)
+
+
+@lru_cache(maxsize=1024)
+def _blob(folder: Path, commit: str, path: str) -> bytes | None:
+    git = Git(folder)
+    done = git.attempt("cat-file", "blob", f"{commit}:{path}")
+    if not done.returncode:
+        return done.stdout
+    # A partial clone that cannot fetch a file must not take it for absent.
+    is_listed = git.text("ls-tree", commit, "--", path).startswith("100")
+    return git.run("cat-file", "blob", f"{commit}:{path}") if is_listed else None
 
 
 @dataclass(frozen=True)
@@ -71,6 +95,10 @@ class AsCommitted(WorkTree):
         if content and b"\r\n" in content and b"\r\n" not in (self.head.read(path) or b""):
             return content.replace(b"\r\n", b"\n")
         return content
+
+
+def head_of(git: Git) -> WholeTree:
+    return WholeTree(git, git.text("rev-parse", "HEAD"))
 
 
 def read_any(tree: CommitTree | WorkTree, path: str) -> bytes | None:

@@ -1,24 +1,25 @@
 """Plans for a checkout, where history vouches for a fix that was merged or adapted by hand.
 
 Such a fix no longer matches its patch file. But it has a commit that carries its trailer, and
-while that commit's change stands, the change itself serves as one more variant of the fix.
+while that commit's change stands whole, the change itself serves as one more variant of the fix.
+The commit also records the patch's revision, which tells an outdated fix.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 
+from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import commit_messages, mailbox
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.diffs import is_torch_path
-from torch_overlay.patchset.fixes import TRAILER, Fix, Variant
+from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning import plan, stacking
 from torch_overlay.planning.plan import Plan, State, Status
 from torch_overlay.planning.stacking import Key
-from torch_overlay.planning.trees import Changes, Tree
 from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout import ledger
 from torch_overlay.targets.checkout.git_trees import CommitTree, WorkTree
+from torch_overlay.targets.checkout.ledger import Holding, Ledger
 
 _FROM_COMMIT = "commit"  # the name of such a variant
 
@@ -32,32 +33,44 @@ def plan_for(
     """`plan.make` with history."""
     vouched = dict(vouched or {})
     planned = plan.make(tree, catalog, chosen, vouched)
+    if any(s.state is State.APPLIED or _is_in_doubt(s) for s in planned.statuses):
+        planned = _with_recorded_revisions(planned, tree, catalog)
     # An outdated fix has a commit too, and that must not vouch for it.
     if planned.outdated or not any(map(_is_in_doubt, planned.statuses)):
         return planned
     standing = _standing(tree, catalog)
-    adapted = _adapted(tree, catalog, standing)
+    adapted = _adapted(catalog, standing)
     while True:
         planned = plan.make(tree, adapted, [adapted.get(fix.name) for fix in chosen], vouched)
         unexplained = (
             s.fix.name for s in planned.statuses if s.state is State.CONFLICT or s.edited
         )
-        # Edited since its commit. One at a time, as a fix shares its prerequisite's conflict.
+        # Whole, yet it does not come off. One at a time, as a fix
+        # shares its prerequisite's conflict.
         keys = ([k for k in standing if k[0] == name and k not in vouched] for name in unexplained)
         if not (edited := next(filter(None, keys), None)):
             break
-        vouched |= {key: f"edited since commit {standing[key][:10]}" for key in edited}
+        vouched |= {key: _as_in(standing[key]) for key in edited}
 
     def explained(status: Status) -> Status:
         status = replace(status, fix=catalog.get(status.fix.name))
         for index, variant in enumerate(status.variants if status.state is State.APPLIED else ()):
             if variant.name == _FROM_COMMIT and (status.fix.name, index) not in vouched:
-                return replace(
-                    status, detail=f"as in commit {standing[status.fix.name, index][:10]}"
-                )
+                return replace(status, detail=_as_in(standing[status.fix.name, index]))
         return status
 
     return replace(planned, statuses=tuple(map(explained, planned.statuses)))
+
+
+def refuse_outdated(statuses: Sequence[Status], version: str) -> None:
+    """Today's patches must not go on top of earlier ones."""
+    if outdated := [status for status in statuses if status.outdated]:
+        raise ConflictError(
+            f"this branch of torch {version} has outdated fixes",
+            *(f"{status.fix.name}: {status.detail}" for status in outdated),
+            "Nothing was changed. `backport --refresh` replaces those that have a commit in this "
+            "clone's history. For any other, see docs/conflicts.md.",
+        )
 
 
 def opt_in_fixes_on(work: WorkTree, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[Status, ...]:
@@ -72,66 +85,91 @@ def with_adaptations(tree: CommitTree | WorkTree, catalog: Catalog) -> Catalog:
     """The catalog with which merged fixes come off the tree exactly."""
     if not any(map(_is_in_doubt, plan.make(tree, catalog).statuses)):
         return catalog
-    return _adapted(tree, catalog, _standing(tree, catalog))
+    return _adapted(catalog, _standing(tree, catalog))
 
 
 def fixes_in(git: Git, *revisions: str) -> list[str]:
-    return list(dict.fromkeys(name for name, _ in _commits_by_patch(git, *revisions)))
+    """Those that these commits put on, newest first."""
+    patches = commit_messages.patches_in(_log(git, *revisions))
+    return list(dict.fromkeys(name for name, _ in patches))
+
+
+def removals_in(git: Git, *revisions: str) -> list[str]:
+    """The fixes that these commits take off, oldest first."""
+    removals = commit_messages.removals_in(_log(git, "--reverse", *revisions))
+    return list(dict.fromkeys(name for name, _ in removals))
+
+
+def _log(git: Git, *revisions: str) -> str:
+    return git.text("log", "--no-show-signature", "--format=%B", *revisions, "--")
 
 
 def _is_in_doubt(status: Status) -> bool:
-    """Searching PyTorch's history takes seconds, so it is done only for a conflict or a merge."""
+    """Searching PyTorch's history takes seconds, which a stock branch is spared."""
     return bool(status.detail) or status.edited
 
 
-def _commits_by_patch(git: Git, *revisions: str) -> dict[Key, list[str]]:
-    """The commits that carry each patch's trailers, newest first."""
-    options = ("-z", "--no-show-signature", "--format=%H%n%B", "-F", f"--grep={TRAILER}:")
-    commits: dict[Key, list[str]] = {}
-    for entry in git.fields("log", *options, *revisions, "--"):
-        for key in commit_messages.patches_in(entry):
-            commits.setdefault(key, []).append(entry.split()[0])
-    return commits
+def _as_in(holding: Holding) -> str:
+    return f"as in commit {holding.commit[:10]}"
 
 
 def _head(tree: CommitTree | WorkTree) -> CommitTree:
     return tree.head if isinstance(tree, WorkTree) else tree
 
 
-def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, str]:
-    """For each patch that no patch file accounts for, its commit, if that is still in force."""
-    head = _head(tree)
-    commits = _commits_by_patch(head.git, head.commit)
-    exact = stacking.peel(tree, catalog)[1] if commits else {}
-    standing: dict[Key, str] = {}
-    keys = [(fix.name, index) for fix in catalog.fixes for index in range(len(fix.series))]
-    for key in (key for key in reversed(keys) if key not in exact):
-        # A patch may rewrite most lines of an earlier one, and so vouches for it.
-        built_on = any(key[0] in (name, *catalog.get(name).requires) for name, _ in standing)
-        for commit in commits.get(key, []):
-            if built_on or _stands(head, commit, tree):
-                standing[key] = commit
-                break
+def _ledger(tree: CommitTree | WorkTree) -> Ledger:
+    return ledger.read(_head(tree).git.folder, _head(tree).commit)
+
+
+def _with_recorded_revisions(planned: Plan, tree: CommitTree | WorkTree, catalog: Catalog) -> Plan:
+    """The plan, with each fix marked whose newest commit holds an earlier revision."""
+    outdated: dict[str, Status] = {}
+    seen = {status.fix.name for status in planned.outdated}
+    for holding in _ledger(tree).holdings:
+        for record in holding.records:
+            if record.fix in seen or record.fix not in catalog.names:
+                continue
+            fix = catalog.get(record.fix)
+            is_earlier = commit_messages.is_outdated(record, fix)
+            if is_earlier and holding.difference.in_torch.mostly_stands(tree):
+                detail = f"outdated: commit {holding.commit[:10]} holds an earlier revision"
+                outdated[fix.name] = Status(fix, State.NEEDED, detail=detail, outdated=True)
+            if not record.place:  # the start of its series
+                seen.add(fix.name)
+    others = [status for status in planned.unchosen if status.fix.name not in outdated]
+    steps = tuple(step for step in planned.steps if step.fix.name not in outdated)
+    statuses = tuple(outdated.pop(status.fix.name, status) for status in planned.statuses)
+    return replace(planned, statuses=statuses, steps=steps, unchosen=(*others, *outdated.values()))
+
+
+def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, Holding]:
+    """For each patch that no patch file accounts for, its commit, if all of that is in force."""
+    found = _ledger(tree)
+    exact = stacking.peel(tree, catalog)[1] if found.holdings else {}
+    standing: dict[Key, Holding] = {}
+    for holding in found.holdings:
+        for name, place, _ in holding.records:
+            if name not in catalog.names or (name, place) in exact or (name, place) in standing:
+                continue
+            if holding.difference.in_torch.new:
+                is_whole = found.is_whole(holding, tree)
+            else:
+                is_whole = _is_untouched(tree, holding, catalog.get(name))
+            if is_whole:
+                standing[name, place] = holding
     return standing
 
 
-def _stands(head: CommitTree, commit: str, tree: Tree) -> bool:
-    """Whether most of the commit's change is still there. Content sees every kind of revert."""
-    old, new = _change(head.git.folder, commit)
-    if not old:
-        return commit == head.commit  # a shallow clone's only commit: nothing has undone it
-    kept = total = 0
-    for path in old:
-        sides = (old[path], new[path], tree.read(path))
-        before, after, now = (set((content or b"").splitlines()) for content in sides)
-        kept += len((after - before) & now) + len(before - after - now)
-        total += len(before ^ after)
-    return 2 * kept > total
+def _is_untouched(tree: CommitTree | WorkTree, holding: Holding, fix: Fix) -> bool:
+    """For a shallow clone's only commit, whose change is unknown."""
+    head = _head(tree)
+    if holding.commit != head.commit or holding.difference.new:
+        return False
+    return all(ledger.lines_of(tree.read(p)) == ledger.lines_of(head.read(p)) for p in fix.paths)
 
 
-def _adapted(tree: CommitTree | WorkTree, catalog: Catalog, standing: dict[Key, str]) -> Catalog:
-    folder = _head(tree).git.folder
-    more = {key: _as_variant(folder, commit) for key, commit in standing.items()}
+def _adapted(catalog: Catalog, standing: dict[Key, Holding]) -> Catalog:
+    more = {key: _as_variant(holding) for key, holding in standing.items()}
     return Catalog(
         tuple(
             replace(f, series=tuple(p + more.get((f.name, n), ()) for n, p in enumerate(f.series)))
@@ -141,19 +179,9 @@ def _adapted(tree: CommitTree | WorkTree, catalog: Catalog, standing: dict[Key, 
 
 
 @lru_cache(maxsize=64)
-def _as_variant(folder: Path, commit: str) -> tuple[Variant, ...]:
-    if len(_commits_by_patch(Git(folder), "--no-walk", commit)) > 1:
-        return ()  # a squash of several patches is the change of none
-    diffs = tuple(d for d in mailbox.compare(*_change(folder, commit)) if is_torch_path(d.path))
-    return (Variant(_FROM_COMMIT, commit.encode(), diffs),) if diffs else ()
-
-
-@lru_cache(maxsize=64)
-def _change(folder: Path, commit: str) -> tuple[Changes, Changes]:
-    """The files that a commit changed, before and after. None are known without its parent."""
-    git = Git(folder)
-    if git.answer("rev-parse", "-q", "--verify", f"{commit}^") is None:
-        return {}, {}
-    old, new = CommitTree(git, f"{commit}^"), CommitTree(git, commit)
-    paths = {path for path, _ in old.blobs.items() ^ new.blobs.items()}
-    return {path: old.read(path) for path in paths}, {path: new.read(path) for path in paths}
+def _as_variant(holding: Holding) -> tuple[Variant, ...]:
+    if len(holding.records) > 1 or holding.is_mixed:
+        return ()  # a squash of several changes is the change of none
+    change = holding.difference.in_torch
+    diffs = mailbox.compare(change.old, change.new)
+    return (Variant(_FROM_COMMIT, holding.commit.encode(), diffs),) if diffs else ()

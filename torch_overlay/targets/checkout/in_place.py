@@ -70,7 +70,7 @@ def commit(work: WorkTree, planned: Plan, *, hooks: bool, tests: bool) -> None:
             message = commit_messages.compose(
                 step.fix, step.index, step.variant, release[0] if release else None, "", test
             )
-            author = writing.as_author_of(step.fix, git)
+            author = writing.as_author_of(step.fix, step.variant, git)
             writing.commit(author, step.fix.name, message, only=[*step.after, *test])
     except BaseException:
         writing.write(root, originals)
@@ -83,7 +83,7 @@ def reverting(work: WorkTree, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[
     """The chosen fixes that are on and those built on them, and the files without them."""
     names = {fix.name for fix in chosen}
     planned = history.plan_for(work, catalog, catalog.fixes)
-    planned.refuse_outdated(version_of(work))
+    history.refuse_outdated(planned.outdated, version_of(work))
     statuses = planned.statuses
     bare, found = stacking.peel(work, history.with_adaptations(work, catalog))
     applied = {s.fix.name for s in statuses if s.state is State.APPLIED}

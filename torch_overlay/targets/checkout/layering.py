@@ -9,7 +9,6 @@ from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import mailbox, versions
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix
-from torch_overlay.planning.plan import State
 from torch_overlay.planning.trees import ChangedTree, Tree, version_of
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import history
@@ -42,8 +41,6 @@ def under_test(
     with reading(torch) as installed:
         stock = installed.bare(catalog)
         layer = lay(source, stock, allow_mismatch=allow_mismatch)
-        if absent := ", ".join(s.fix.name for s in statuses if s.state is State.NEEDED):
-            layer.remarks.append(f"Not in the checkout, and added only for the test: {absent}.")
         actual = ChangedTree(torch.tree, {**stock.changes, **layer.changes})
         yield Subject(torch, adapted, actual, stock, statuses, layer)
 

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from email.utils import parseaddr
 from pathlib import Path
 
 from torch_overlay.errors import OverlayError
-from torch_overlay.patchset.fixes import Fix
+from torch_overlay.patchset.fixes import Fix, Variant
+from torch_overlay.patchset.mailbox import AUTHOR
 from torch_overlay.planning.trees import Changes, FolderTree
 from torch_overlay.system import atomic
 from torch_overlay.system.git import Git
@@ -45,9 +45,11 @@ def stage(git: Git, changes: Changes) -> None:
     git.run("update-index", "--add", "--remove", "--", *changes)
 
 
-def as_author_of(fix: Fix, git: Git) -> Git:
-    """A fix that was picked keeps its author. Any other has the user."""
-    name, address = parseaddr(fix.picked.author) if fix.picked else ("", "")
+def as_author_of(fix: Fix, variant: Variant, git: Git) -> Git:
+    """A fix that was picked, or is the user's own, keeps its author. Any other has the user."""
+    named = variant.author if fix.own and variant.author != AUTHOR else ""
+    name, _, address = (named or (fix.picked.author if fix.picked else "")).rpartition("<")
+    name, address = name.strip(' "'), address.rstrip(">")
     author = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": address} if name else {}
     return replace(git, variables={**git.variables, **author})
 
@@ -63,3 +65,12 @@ def commit(git: Git, name: str, message: str, only: Iterable[str] = ()) -> None:
             *(done.stdout + done.stderr).decode(errors="replace").splitlines()[-20:],
             "Nothing is lost. Mend that and run the command again, or skip hooks with --no-hooks.",
         )
+
+
+def commit_or_reset(git: Git, name: str, message: str) -> None:
+    """For a work tree of ours, which must be fit to continue if the commit is refused."""
+    try:
+        commit(git, name, message)
+    except OverlayError:
+        git.attempt("reset", "-q", "--hard")
+        raise

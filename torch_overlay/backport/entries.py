@@ -2,19 +2,23 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 from torch_overlay.patchset.mailbox import IDENTITY
+from torch_overlay.planning.trees import Changes
 from torch_overlay.system.git import Git
 
 Entry = tuple[str, str]  # a mode and a blob
 Entries = Mapping[str, Entry | None]  # by path; None stands for no file
 
+PLAIN = "100644"
 
-def listing(git: Git, commit: str) -> dict[str, Entry]:
-    rows = (row.partition("\t") for row in git.fields("ls-tree", "-rz", commit))
+
+def listing(git: Git, commit: str, paths: Iterable[str] = ()) -> dict[str, Entry]:
+    """With no paths, every file."""
+    rows = (row.partition("\t") for row in git.fields("ls-tree", "-rz", commit, "--", *paths))
     return {path: (about.split()[0], about.split()[2]) for about, _, path in rows}
 
 
@@ -31,6 +35,29 @@ def sides(git: Git, old: str, new: str) -> tuple[dict[str, Entry | None], dict[s
 
 def content(git: Git, entry: Entry | None) -> bytes | None:
     return git.attempt("cat-file", "blob", entry[1]).stdout if entry else None
+
+
+def written(git: Git, text: bytes | None, mode: str = PLAIN) -> Entry | None:
+    return None if text is None else (mode, git.text("hash-object", "-w", "--stdin", stdin=text))
+
+
+def stored(git: Git, changes: Changes) -> Entries:
+    """With the mode and the line ends that each file has in HEAD."""
+    there = listing(git, "HEAD", changes)
+    found = {}
+    for path, text in changes.items():
+        model = content(git, there.get(path)) or b""
+        if text and 0 < model.count(b"\r\n") == model.count(b"\n"):
+            text = text.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+        found[path] = written(git, text, there[path][0] if path in there else PLAIN)
+    return found
+
+
+def put_in_conflict(git: Git, path: str, stages: Sequence[Entry]) -> None:
+    """`stages` are the base, the branch's file and the change's."""
+    rows = [f"0 {'0' * 40}\t{path}\0"]
+    rows += [f"{mode} {blob} {n}\t{path}\0" for n, (mode, blob) in enumerate(stages, 1)]
+    git.run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(rows)))
 
 
 @contextmanager

@@ -1,0 +1,195 @@
+"""`backport` on one branch: takes off the fixes that are to go, then commits the missing ones."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from torch_overlay.backport import merging, reasons, removals
+from torch_overlay.backport.branch_work import BranchWork
+from torch_overlay.backport.fix_commits import Committer
+from torch_overlay.backport.inventory import Inventory, Reasons
+from torch_overlay.backport.outcomes import BranchOutcome, BranchResult
+from torch_overlay.backport.scratches import Scratch
+from torch_overlay.errors import ConflictError, OverlayError
+from torch_overlay.patchset import commit_messages, fork_checks
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.planning.plan import Plan, State, Status
+from torch_overlay.planning.stacking import Key
+from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout import history
+from torch_overlay.targets.checkout.git_trees import CommitTree, head_of
+
+_MERGED = "merged three-way"
+_THERE = "the branch already has the same change"
+
+
+class Backport(BranchWork[BranchOutcome]):
+    outcome_type = BranchOutcome
+    _planned: tuple[str, Plan] | None = None  # the last plan, and what it was made of
+
+    @property
+    def _chosen(self) -> Sequence[Fix]:
+        return [self.catalog.get(name) for name in self.request.fixes]
+
+    def _start(self) -> None:
+        outcome = self.outcome
+        outcome.commit = self.topic.start()
+        is_wanted = self._has_work(outcome.commit)
+        if is_wanted and (tip := self.topic.diverged_tip()):
+            if self.request.takes_off:  # on the old tip, that would not reach the branch's fixes
+                raise OverlayError(self.topic.lag_note, "Nothing was changed. Or use --topic.")
+            outcome.commit, is_wanted = tip, self._has_work(tip)
+            outcome.notes.append(self.topic.lag_note)
+        if is_wanted:
+            self._require_writable()
+            self._work_from(outcome.commit)
+
+    def _has_work(self, commit: str) -> bool:
+        planned = self._plan(commit)
+        self._note_states(planned)
+        git = self.repository.git
+        if self.request.takes_off and self._reasons(Inventory(git, commit, self.catalog)):
+            return True
+        self._refuse_outdated(planned)
+        return any(status.state in (State.NEEDED, State.CONFLICT) for status in planned.statuses)
+
+    def _reasons(self, inventory: Inventory) -> Reasons:
+        if self.request.merging:
+            name, commit = self.request.merging
+            return reasons.before_merge(inventory, commit, name)
+        return reasons.for_refresh(inventory, self._chosen, tests=self.request.tests)
+
+    def _carry_on(self, scratch: Scratch, git: Git) -> None:
+        request = self.request
+        if request.takes_off:
+            if conflicts := removals.take_off(
+                scratch, git, self.catalog, self._reasons, self.branch.short, request.skipped
+            ):
+                self._stop(scratch, conflicts)
+                return
+            self.request = replace(request, takes_off=False)
+        self._put_on(scratch, git)
+        if self.outcome.result is not BranchResult.CONFLICT or self.topic.dry_run:
+            self._finish(git)
+            if self.outcome.removed:
+                self.outcome.notes += removals.orphans(git, self.branch.commit)
+
+    def _put_on(self, scratch: Scratch, git: Git) -> None:
+        """Commit what the plan holds, and plan again after each merge."""
+        outcome, committer = self.outcome, Committer(git, self.branch, self.request.tests)
+        planned = self._plan(git.text("rev-parse", "HEAD"))
+        self._note_states(planned)
+        self._refuse_outdated(planned)
+        scratch.include(self._paths(git))
+        vouched: dict[Key, str] = {}  # patches that merged to nothing, and so have no commit
+        failed: set[str] = set()
+        waiting = list(outcome.statuses)
+        while waiting:
+            name = waiting.pop(0)
+            status = next(status for status in planned.statuses if status.fix.name == name)
+            if outcome.statuses[name].detail != _MERGED:
+                outcome.statuses[name] = status
+            if blocking := failed.intersection(status.fix.requires):
+                failed.add(name)
+                outcome.statuses[name] = replace(status, detail=f"waits for {min(blocking)}")
+                continue
+            for step in (s for s in (*planned.steps, *planned.held_back) if s.fix.name == name):
+                committer.commit_step(step)
+                self._note_commit(name)
+            if status.state is not State.CONFLICT or status.outdated:
+                continue
+            if not (conflicts := self._merge(committer, status, vouched)):
+                planned = self._plan(git.text("rev-parse", "HEAD"), vouched)
+                if len(status.variants) < len(status.fix.series):
+                    waiting.insert(0, name)
+                continue
+            outcome.statuses[name] = status
+            self._stop(scratch, sorted({*outcome.conflicts, *conflicts}))
+            if not self.topic.dry_run:
+                return
+            failed.add(name)
+            git.run("reset", "-q", "--hard")
+
+    def _merge(self, committer: Committer, status: Status, vouched: dict[Key, str]) -> list[str]:
+        """Merge the patch that does not fit. Returns the files in conflict."""
+        fix, index, statuses = status.fix, len(status.variants) - 1, self.outcome.statuses
+        if not status.variants:
+            raise ConflictError(f"{fix.name} has no patch file", "Leave it out with --exclude.")
+        variant = status.variants[index]
+        if conflicts := committer.merge(self.catalog, fix, index, variant):
+            return conflicts
+        if merging.has_staged(committer.git):
+            remark = "The branch had changed near the patch, and git merged the two."
+            committer.commit_staged(fix, index, variant, remark)
+            statuses[fix.name] = replace(statuses[fix.name], detail=_MERGED)
+            self._note_commit(fix.name)
+        elif fix.name not in self.outcome.changed:
+            statuses[fix.name] = replace(status, state=State.APPLIED, detail=_THERE)
+        vouched[fix.name, index] = statuses[fix.name].detail
+        return []
+
+    def _conclude(self, git: Git) -> None:
+        # While fixes come off, the names that they brought are missed for a while.
+        merging.conclude(git, "HEAD" if self.request.takes_off else self.branch.commit, "backport")
+
+    def _skip(self, git: Git) -> None:
+        """Go on without the fix that is in conflict, and without those that require it.
+
+        A fix that was coming off stays as it is.
+        """
+        message = merging.give_up(git)
+        if staying := [name for name, _ in commit_messages.removals_in(message)]:
+            self._adopt(replace(self.request, skipped=[*self.request.skipped, *staying]))
+            return
+        names = [name for name, _ in commit_messages.patches_in(message)]
+        for name in names:
+            while name in self._added(git) and name in history.fixes_in(git, "-1", "HEAD"):
+                git.run("reset", "-q", "--hard", "HEAD^")  # an earlier patch of its series
+        chosen = [fix.name for fix in self.catalog.with_prerequisites(self._chosen)]
+        gone = [fix.name for fix in self.catalog.with_dependants(names) if fix.name in chosen]
+        rest = [each for each in chosen if each not in gone]
+        self._adopt(replace(self.request, fixes=rest, skipped=[*self.request.skipped, *gone]))
+        self.outcome.changed = self._added(git)
+
+    def _describe_stop(self, scratch: Scratch) -> Git:
+        git = super()._describe_stop(scratch)
+        self.outcome.changed = self._added(git)
+        self._note_states(self._plan(git.text("rev-parse", "HEAD")))
+        return git
+
+    def _forget_commits(self) -> None:
+        statuses = self.outcome.statuses
+        for name in self.outcome.changed:
+            statuses[name] = replace(statuses[name], state=State.NEEDED)
+
+    def _plan(self, commit: str, vouched: Mapping[Key, str] | None = None) -> Plan:
+        key = f"{commit} {self.request.fixes} {vouched}"
+        if not self._planned or self._planned[0] != key:
+            tree = CommitTree(self.repository.git, commit)
+            self._planned = key, history.plan_for(tree, self.catalog, self._chosen, vouched)
+        return self._planned[1]
+
+    def _paths(self, git: Git) -> list[str]:
+        fixes = self.catalog.with_prerequisites(self._chosen)
+        paths = {path for fix in fixes for path in fix.paths}
+        head = head_of(git)
+        for fix in fixes if self.request.tests else ():
+            paths.update(fork_checks.carried(fix, len(fix.series) - 1, head.read))
+        return sorted(paths)
+
+    def _refuse_outdated(self, planned: Plan) -> None:
+        if not self.request.merging:  # which adds nothing
+            outdated = [s for s in planned.outdated if s.fix.name not in self.request.skipped]
+            history.refuse_outdated(outdated, self.outcome.version)
+
+    def _note_states(self, planned: Plan) -> None:
+        self.outcome.statuses = {status.fix.name: status for status in planned.statuses}
+
+    def _note_commit(self, name: str) -> None:
+        outcome, status = self.outcome, self.outcome.statuses[name]
+        state = State.NEEDED if self.topic.dry_run else State.APPLIED
+        detail = _MERGED if status.detail == _MERGED else ""
+        outcome.statuses[name] = replace(status, state=state, detail=detail)
+        outcome.changed += [] if name in outcome.changed else [name]
+
+    def _added(self, git: Git) -> list[str]:
+        return history.fixes_in(git, *self._unpublished())

@@ -1,0 +1,59 @@
+"""The commit of one patch of a fix, in a work tree of ours."""
+
+from dataclasses import dataclass
+
+from torch_overlay.backport import bases, entries, merging
+from torch_overlay.errors import OverlayError
+from torch_overlay.patchset import commit_messages, fork_checks
+from torch_overlay.patchset.catalog import Catalog
+from torch_overlay.patchset.fixes import Fix, Variant
+from torch_overlay.planning.plan import Step, refuse_invalid_python
+from torch_overlay.planning.trees import FolderTree
+from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout import writing
+from torch_overlay.targets.checkout.git_trees import WholeTree, head_of
+from torch_overlay.targets.checkout.repository import Branch
+
+
+@dataclass(frozen=True)
+class Committer:
+    git: Git
+    branch: Branch
+    tests: bool  # whether the commits carry them
+
+    def commit_step(self, step: Step) -> None:
+        writing.stage(self.git, step.after)
+        self.commit_staged(step.fix, step.index, step.variant)
+
+    def commit_staged(self, fix: Fix, index: int, variant: Variant, remark: str = "") -> None:
+        git, head = self.git, head_of(self.git)
+        before = {path: head.read(path) for path in variant.paths}
+        after = {path: FolderTree(git.folder).read(path) for path in variant.paths}
+        try:
+            refuse_invalid_python([Step(fix, index, variant, before, after)], self.branch.name)
+        except OverlayError:
+            git.attempt("reset", "-q", "--hard")  # a kept work tree must be fit to continue
+            raise
+        test = self._test(fix, index, head)
+        writing.stage(git, test)
+        message = commit_messages.compose(fix, index, variant, self.branch.short, remark, test)
+        writing.commit_or_reset(writing.as_author_of(fix, variant, git), fix.name, message)
+
+    def merge(self, catalog: Catalog, fix: Fix, index: int, variant: Variant) -> list[str]:
+        """Stage a patch that does not fit, or return the files in conflict."""
+        git, head = self.git, head_of(self.git)
+        test = self._test(fix, index, head)
+        # This message is used only if the merge stops.
+        remark = "Conflicts were resolved by hand."
+        message = commit_messages.compose(fix, index, variant, self.branch.short, remark, test)
+        base, patched = (
+            entries.stored(git, side) for side in bases.of_fix(head, catalog, fix, variant)
+        )
+        author = writing.as_author_of(fix, variant, git).variables
+        conflicts = merging.merge(git, merging.Proposal(base, patched, message, author))
+        if conflicts:
+            writing.stage(git, test)
+        return conflicts
+
+    def _test(self, fix: Fix, index: int, head: WholeTree) -> dict[str, bytes]:
+        return fork_checks.carried(fix, index, head.read) if self.tests else {}

@@ -1,0 +1,162 @@
+"""The fixes that a branch holds, as changes that can be undone, and the order in which they can."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from torch_overlay.backport import undoing
+from torch_overlay.backport.undoing import Undone
+from torch_overlay.patchset import commit_messages, fork_checks, released
+from torch_overlay.patchset.catalog import Catalog
+from torch_overlay.patchset.commit_messages import Record
+from torch_overlay.patchset.fixes import TRAILER, Fix
+from torch_overlay.planning import imports, stacking
+from torch_overlay.planning.applying import Misfit
+from torch_overlay.planning.trees import ChangedTree, Tree
+from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout import ledger
+from torch_overlay.targets.checkout.git_trees import WholeTree
+from torch_overlay.targets.checkout.ledger import Difference, Holding
+
+Reasons = Mapping[str, str]  # why each fix is to come off, by its name
+
+
+@dataclass(frozen=True, eq=False)
+class Held:
+    """One commit of ours, or one patch that is there without a commit of its own."""
+
+    records: tuple[Record, ...]
+    difference: Difference
+    commit: str = ""
+    is_whole: bool = True
+    merged_in: Sequence[Tree] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(record.fix for record in self.records))
+
+    def undone(self, tree: Tree) -> Undone:
+        return undoing.undo(self.difference, tree, self.merged_in)
+
+
+class Inventory:
+    def __init__(self, git: Git, head: str, catalog: Catalog) -> None:
+        self.git, self.catalog, self.tree = git, catalog, WholeTree(git, head)
+        self.held: list[Held] = []  # newest first
+        self.stuck: set[str] = set()  # the fixes that `bare` still has, as they do not come off
+        self.bare = ChangedTree(self.tree, {})
+        found = ledger.read(git.folder, head)
+        own = [each for each in found.holdings if not each.is_mixed and each.difference.new]
+        for holding in own:
+            is_whole = found.is_whole(holding, self.tree)
+            sides = self._merged_in(holding)
+            self._add(Held(holding.records, holding.difference, holding.commit, is_whole, sides))
+        # Where a commit of ours came or went, the same lines are upstream's.
+        others = [each for each in found.holdings if each not in own]
+        for held in self._loose(_names(own) | found.taken_off - _names(others)):
+            self._add(held)
+
+    @property
+    def names(self) -> list[str]:
+        """Oldest first."""
+        return list(dict.fromkeys(name for held in self.held[::-1] for name in held.names))
+
+    def is_known(self, name: str) -> bool:
+        """Not so a user's fix whose folder was not given."""
+        return name in self.catalog.names or name in released.FIXES
+
+    def removals(self, reasons: Reasons) -> list[tuple[Held, str]]:
+        """What to undo, in order and with the reason, for those fixes to come off."""
+        reasons = dict(reasons)
+        while more := self._companions(reasons) or self._in_the_way(reasons):
+            reasons |= more
+        going = [held for held in self.held if held.names[0] in reasons]
+        return [(held, _explained(held, reasons)) for held in going]
+
+    def _add(self, held: Held) -> None:
+        undone = held.undone(self.bare)
+        if not undone.changes and not undone.conflicts:
+            return
+        self.held.append(held)
+        if undone.conflicts or not all(map(self.is_known, held.names)):
+            self.stuck.update(held.names)
+        else:
+            self.bare = ChangedTree(self.tree, {**self.bare.changes, **undone.changes})
+
+    def _merged_in(self, holding: Holding) -> list[Tree]:
+        """The sides of later merges that never had this commit, nor another of its fix."""
+        since = f"{holding.commit}..{self.tree.commit}"
+        rows = self.git.text("rev-list", "--ancestry-path", "--parents", since).splitlines()
+        line = {holding.commit, *(row.split()[0] for row in rows)}
+        sides: list[Tree] = []
+        for tip in {parent for row in rows for parent in row.split()[1:]} - line:
+            ours = f"--grep={TRAILER}: {holding.records[0].fix}$"
+            if not self.git.text("rev-list", "-1", ours, f"{holding.commit}..{tip}", "--"):
+                sides.append(WholeTree(self.git, tip))
+        return sides
+
+    def _loose(self, passed_over: set[str]) -> list[Held]:
+        """Today's patches that came in a squash, or before a shallow clone's history begins."""
+        stock, found = stacking.peel(self.bare, self.catalog)
+        stack, loose = stacking.PatchStack(stock), []
+        with suppress(Misfit):
+            for (name, place), variant in found.items():
+                old = {path: stack.read(path) for path in variant.paths}
+                new = stack.push((name, place), variant)
+                if name not in passed_over:
+                    test = self._test_of(self.catalog.get(name), place)
+                    record = Record(name, place, commit_messages.revision_of(variant))
+                    change = Difference(old | dict.fromkeys(test), {**new, **test})
+                    loose.append(Held((record,), change))
+        return loose[::-1]
+
+    def _test_of(self, fix: Fix, place: int) -> dict[str, bytes]:
+        """The fix's test, where the branch has it as a file of its own."""
+        alone = fork_checks.carried(fix, place, lambda path: None)
+        return {path: text for path, text in alone.items() if self.tree.read(path) == text}
+
+    def _companions(self, reasons: Reasons) -> dict[str, str]:
+        """The fixes that cannot stay without those that go."""
+        more = {}
+        for held in self.held:
+            going = [name for name in held.names if name in reasons]
+            for name in (name for name in held.names if name not in reasons):
+                needs = self.catalog.get(name).requires if name in self.catalog.names else ()
+                if going:
+                    more[name] = f"{name} is in one commit with {going[0]}."
+                elif gone := [other for other in needs if other in reasons and other in self.names]:
+                    more[name] = f"{name} is built on {gone[0]}, which has to come off."
+        return more
+
+    def _in_the_way(self, reasons: Reasons) -> dict[str, str]:
+        """Later fixes that have written among the lines of one that goes, or use its imports."""
+        tree: Tree = self.tree
+        staying: list[Held] = []
+        for held in self.held:
+            if held.names[0] not in reasons:
+                staying += [held] if all(map(self.is_known, held.names)) else []
+                continue
+            undone = held.undone(tree)
+            if names := [name for other in _blockers(undone, staying) for name in other.names]:
+                why = f"is written around the lines of {held.names[0]}, which has to come off."
+                return {name: f"{name} {why}" for name in names}
+            tree = ChangedTree(tree, undone.changes)
+        return {}
+
+
+def _blockers(undone: Undone, later: Sequence[Held]) -> Iterator[Held]:
+    for path, lines in undone.conflicts.items():
+        near = [held for held in later if path in held.difference.new]
+        yield from [held for held in near if held.difference.added(path) & lines] or near
+    for path, bindings in undone.still_used.items():
+        for held in later:
+            if imports.mentioned(bindings, b"\n".join(held.difference.added(path))):
+                yield held
+
+
+def _names(holdings: Sequence[Holding]) -> set[str]:
+    return {record.fix for holding in holdings for record in holding.records}
+
+
+def _explained(held: Held, reasons: Reasons) -> str:
+    return " ".join(reasons[name] for name in held.names)

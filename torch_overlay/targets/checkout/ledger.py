@@ -1,0 +1,176 @@
+"""Which commits of a branch hold fixes, as their messages say, and what is left of each."""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from torch_overlay.patchset import commit_messages, mailbox
+from torch_overlay.patchset.commit_messages import REMOVAL_TRAILER, REVERTS, Record
+from torch_overlay.patchset.diffs import Edit, is_torch_path
+from torch_overlay.patchset.fixes import TRAILER
+from torch_overlay.planning import applying, code, imports
+from torch_overlay.planning.trees import Changes, Tree
+from torch_overlay.system.git import Git
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Some files before and after a change."""
+
+    old: Changes
+    new: Changes
+
+    @cached_property
+    def in_torch(self) -> "Difference":
+        paths = list(filter(is_torch_path, self.new))
+        return Difference({p: self.old[p] for p in paths}, {p: self.new[p] for p in paths})
+
+    def added(self, path: str) -> set[bytes]:
+        return lines_of(self.new.get(path)) - lines_of(self.old.get(path))
+
+    def removed(self, path: str) -> set[bytes]:
+        return lines_of(self.old.get(path)) - lines_of(self.new.get(path))
+
+    def mostly_stands(self, tree: Tree) -> bool:
+        """Whether most of it is still there. Content sees every kind of revert."""
+        kept = total = 0
+        for path in self.new:
+            now, added, removed = lines_of(tree.read(path)), self.added(path), self.removed(path)
+            kept += len(added & now) + len(removed - now)
+            total += len(added) + len(removed)
+        return 2 * kept > total
+
+    def is_whole(self, tree: Tree, later: Sequence["Difference"] = ()) -> bool:
+        """Whether each edit is still there, but for those that a later change has rewritten."""
+        for diff in mailbox.compare(self.old, self.new):
+            now, then = tree.read(diff.path), self.new[diff.path]
+            if (now is None) != (then is None):
+                return False
+            for edit in diff.edits:
+                if _is_kept(edit, applying.plain(then or b""), applying.plain(now or b"")):
+                    continue
+                if not any(change.reaches(diff.path, edit) for change in later):
+                    return False
+        return True
+
+    def reaches(self, path: str, edit: Edit) -> bool:
+        """Whether this change was made among the lines of that earlier edit."""
+        if path not in self.new:
+            return False
+        before, after = self.old[path] or b"", self.new[path] or b""
+        is_broken_up = before.count(edit.new) > after.count(edit.new)
+        return is_broken_up or bool(self.removed(path) & lines_of(edit.new))
+
+
+@dataclass(frozen=True)
+class Holding:
+    """A commit that holds patches of fixes, and that no later commit says it undoes."""
+
+    folder: Path  # of the repository
+    commit: str
+    subject: str
+    records: tuple[Record, ...]
+    is_mixed: bool  # a squash that may hold the fork's own work too
+
+    @property
+    def difference(self) -> Difference:
+        return difference_of(self.folder, self.commit)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    holdings: tuple[Holding, ...]  # newest first
+    taken_off: frozenset[str]  # the fixes that some commit has taken off
+
+    def is_whole(self, holding: Holding, tree: Tree) -> bool:
+        later = self.holdings[: self.holdings.index(holding)]
+        return holding.difference.in_torch.is_whole(tree, [each.difference for each in later])
+
+
+@lru_cache(maxsize=8)
+def read(folder: Path, head: str) -> Ledger:
+    """`head` is a commit's id."""
+    messages = dict(_messages(Git(folder), head))
+    holdings = []
+    reverted: list[str] = []  # ids, perhaps abbreviated
+    taken_off: set[str] = set()
+    gone: set[str] = set()  # taken off by a commit that names no id of this history
+    for commit, message in messages.items():
+        if commit.startswith(tuple(reverted)):
+            continue
+        records = commit_messages.records_in(message)
+        if standing := tuple(record for record in records if record.fix not in gone):
+            subject = message.partition("\n")[0]
+            holdings.append(Holding(folder, commit, subject, standing, _is_mixed(message)))
+        reverted += commit_messages.reverted_in(message)
+        for name, undone in commit_messages.removals_in(message):
+            taken_off.add(name)
+            if undone not in messages:  # as after a rebase
+                gone.add(name)
+    return Ledger(tuple(holdings), frozenset(taken_off))
+
+
+@lru_cache(maxsize=512)
+def difference_of(folder: Path, commit: str) -> Difference:
+    """The files that a commit changed. None are known without its parent."""
+    git = Git(folder)
+    done = git.attempt("diff-tree", "-r", "-z", "--no-renames", "--no-commit-id", commit)
+    words = done.stdout.decode(errors="surrogateescape").split("\0")
+    blobs = {}
+    for about, path in zip(words[::2], words[1::2], strict=False):
+        if "160000" not in about.split()[1]:  # a submodule has no content here
+            blobs[path] = about.split()[2:4]
+    contents = _contents(git, [blob for pair in blobs.values() for blob in pair if int(blob, 16)])
+    old = {path: contents.get(pair[0]) for path, pair in blobs.items()}
+    return Difference(old, {path: contents.get(pair[1]) for path, pair in blobs.items()})
+
+
+@lru_cache(maxsize=256)
+def lines_of(content: bytes | None) -> set[bytes]:
+    return set(filter(bytes.strip, (content or b"").splitlines()))
+
+
+def _messages(git: Git, head: str) -> Iterator[tuple[str, str]]:
+    """Newest first, of the commits that put a fix on or undo anything."""
+    options = ("-z", "--no-show-signature", "--no-merges", "--topo-order", "--format=%H%n%B", "-F")
+    patterns = (f"--grep={text}" for text in (f"{TRAILER}:", f"{REMOVAL_TRAILER}:", REVERTS))
+    for entry in git.fields("log", *options, *patterns, head, "--"):
+        commit, _, message = entry.partition("\n")
+        yield commit, message
+
+
+def _is_mixed(message: str) -> bool:
+    """Git and GitHub list the commits of a squash, which shows whether all were ours."""
+    ours = len(commit_messages.records_in(message)) + len(commit_messages.removals_in(message))
+    listed = len(re.findall(r"^commit [0-9a-f]{40}", message, re.M))
+    if not listed and re.match(r".*\n\n\* ", message):
+        listed = message.count("\n\n* ")
+    return ours < listed if listed else ours > 1
+
+
+def _contents(git: Git, blobs: Sequence[str]) -> dict[str, bytes]:
+    asked = "".join(f"{blob}\n" for blob in blobs).encode()
+    stream = io.BytesIO(git.run("cat-file", "--batch", stdin=asked))
+    contents = {}
+    for blob in blobs:
+        size = stream.readline().split()[-1]
+        if size.isdigit():
+            contents[blob] = stream.read(int(size) + 1)[:-1]
+    return contents
+
+
+_squeezed = lru_cache(maxsize=128)(code.squeezed)
+
+
+def _is_kept(edit: Edit, then: bytes, now: bytes) -> bool:
+    """Comments, layout and the order of imports may have changed."""
+    if meaning := imports.of_edit(edit):
+        return meaning.added & imports.bindings_in(then) <= imports.bindings_in(now)
+    then, now = _squeezed(then), _squeezed(now)
+    if new := code.squeezed(edit.new):
+        return now.count(new) >= then.count(new)
+    old = code.squeezed(edit.old)
+    return not old or now.count(old) <= then.count(old)
