@@ -28,25 +28,34 @@ def files_of(release: str, paths: set[str] | None = None) -> dict[str, bytes]:
     return files | {"version.txt": f"{versions.minor(release)}.0a0\n".encode()}
 
 
-def build(folder: Path, branches: Mapping[str, Mapping[str, bytes]]) -> None:
-    """One commit a branch. The first branch is checked out."""
+def build(
+    folder: Path, branches: Mapping[str, Mapping[str, bytes]], *, in_line: bool = False
+) -> None:
+    """One commit a branch. The first branch is checked out.
+
+    With `in_line`, each commit is a child of the one before, so that the branches can be merged.
+    """
     folder.mkdir(parents=True)
     git = Git(folder)
     git.run("init", "-q", f"--initial-branch={next(iter(branches))}")
     for key, value in IDENTITY.items():
         git.run("config", key, value)
-    git.run("fast-import", "--quiet", "--depth=0", stdin=b"".join(_stream(branches)))
+    git.run("fast-import", "--quiet", "--depth=0", stdin=b"".join(_stream(branches, in_line)))
     git.run("reset", "-q", "--hard")
 
 
-def build_releases(folder: Path, names: Sequence[str], paths: set[str] | None = None) -> None:
-    build(folder, {f"release/{name}": files_of(name, paths) for name in names})
+def build_releases(
+    folder: Path, names: Sequence[str], paths: set[str] | None = None, *, in_line: bool = False
+) -> None:
+    build(folder, {f"release/{name}": files_of(name, paths) for name in names}, in_line=in_line)
 
 
-def _stream(branches: Mapping[str, Mapping[str, bytes]]) -> Iterator[bytes]:
+def _stream(branches: Mapping[str, Mapping[str, bytes]], in_line: bool) -> Iterator[bytes]:
     person = "{} <{}>".format(*IDENTITY.values())
-    for branch, files in branches.items():
-        yield f"commit refs/heads/{branch}\ncommitter {person} 1700000000 +0000\n".encode()
-        yield b"data 8\nSources\n"
+    for number, (branch, files) in enumerate(branches.items(), 1):
+        yield f"commit refs/heads/{branch}\nmark :{number}\n".encode()
+        yield f"committer {person} 1700000000 +0000\ndata 8\nSources\n".encode()
+        if in_line and number > 1:
+            yield b"from :%d\ndeleteall\n" % (number - 1)
         for path, content in files.items():
             yield b"M 100644 inline %s\ndata %d\n%s\n" % (path.encode(), len(content), content)

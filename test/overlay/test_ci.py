@@ -10,8 +10,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from devtools import release_repo
-
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -66,19 +64,27 @@ def test_the_images_own_entrypoint_goes_first(tmp_path, has_one):
     assert (done.stdout, done.stderr[:13]) == (b"compatible\n" * has_one, b"usage: ci/run")
 
 
-@pytest.mark.slow
-def test_the_workflows_proof_runs_in_a_fork(surroundings, tmp_path, torch_python, from_a_wheel):
+def test_the_workflow_is_green_until_the_branch_loses_a_fix(repo, tmp_path, torch_python):
     text = (ROOT / "ci/github-workflow.yml").read_text()
-    step = re.search(r"Prove the fixes.*\n +run: \|\n((?: {10}.*\n)+)", text)[1]
-    release_repo.build_releases(tmp_path / "fork", ["2.10"], release_repo.catalog_paths())
-    (tmp_path / "tool").symlink_to(from_a_wheel)
+    (step,) = set(re.findall(r"Prove the fixes.*\n +run: \|\n((?: {10}.*\n)+)", text))
+    (tmp_path / "tool").symlink_to(sys.prefix)
+    summary, fix = tmp_path / "summary.md", "no-shard-grad-mask"
     variables = {
         "PATH": f"{torch_python.parent}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": str(from_a_wheel),
+        "PYTHONPATH": str(ROOT),
         "RUNNER_TEMP": str(tmp_path),
-        "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md"),
+        "GITHUB_STEP_SUMMARY": str(summary),
         "DEVICE": "cpu",
+        "REQUIRED_FIXES": f"{fix}\ndcp-fsdp1-broadcast",
     }
-    command = ["bash", "-ec", f"{step.rstrip()} --quick no-shard-grad-mask"]
-    subprocess.run(command, cwd=tmp_path / "fork", env=os.environ | variables, check=True)
-    assert "no-shard-grad-mask: proven" in (tmp_path / "summary.md").read_text()
+
+    def job():
+        command = ["bash", "-ec", f"{step.rstrip()} --quick"]
+        return subprocess.run(command, cwd=repo.root, env=os.environ | variables).returncode
+
+    repo.overlay("apply", "--commit", fix, "dcp-empty-param-group")
+    assert job() == 0 and f"{fix}: proven" in summary.read_text()
+    repo.git("checkout", "HEAD~2", "--", "torch/distributed/fsdp")
+    repo.commit({})
+    assert job() == 1 and f"{fix}: failed" in summary.read_text()
+    assert "the tree lacks it" in summary.read_text() and "added only" not in summary.read_text()

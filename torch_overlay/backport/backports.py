@@ -69,9 +69,9 @@ class Backport(BranchWork[BranchOutcome]):
             self.request = replace(request, takes_off=False)
         self._put_on(scratch, git)
         if self.outcome.result is not BranchResult.CONFLICT or self.topic.dry_run:
-            self._finish(git)
-            if self.outcome.removed:
+            if history.removals_in(git, *self._unpublished()):
                 self.outcome.notes += removals.orphans(git, self.branch.commit)
+            self._finish(git)
 
     def _put_on(self, scratch: Scratch, git: Git) -> None:
         """Commit what the plan holds, and plan again after each merge."""

@@ -8,6 +8,7 @@ from torch_overlay.backport import entries, siblings, undefined
 from torch_overlay.backport.entries import Entries
 from torch_overlay.errors import ConflictError, OverlayError
 from torch_overlay.patchset import commit_messages
+from torch_overlay.planning import applying
 from torch_overlay.planning.trees import FolderTree
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import writing
@@ -61,17 +62,16 @@ def _aside(git: Git, proposal: Proposal) -> str:
 
 def _mark_siblings(git: Git, proposal: Proposal) -> bool:
     """Make a conflict of each file in which git has changed the wrong function."""
-    settled = proposal.new.keys() - unmerged(git).keys()
-    paths = [path for path in settled if path.endswith(".py")]
+    paths = [path for path in proposal.new if path.endswith(".py")]
     ours = entries.listing(git, "HEAD", paths) if paths else {}
     is_marked = False
     for path in ours:
         base, new = proposal.base.get(path), proposal.new[path]
         if not base or not new or base == ours[path]:
             continue
-        was, wanted, had = (entries.content(git, each) or b"" for each in (base, new, ours[path]))
-        merged = git.attempt("cat-file", "blob", f":{path}").stdout
-        if text := siblings.marked(was, wanted, had, merged):
+        sides = [entries.content(git, each) for each in (base, new, ours[path])]
+        sides.append(FolderTree(git.folder).read(path))
+        if text := siblings.marked(*(applying.plain(side or b"") for side in sides)):
             writing.write(git.folder, writing.with_local_line_ends(git.folder, {path: text}))
             entries.put_in_conflict(git, path, [base, ours[path], new])
             is_marked = True

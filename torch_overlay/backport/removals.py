@@ -50,7 +50,7 @@ def orphans(git: Git, start: str) -> list[str]:
     """A line for each function or class that has gone since that commit, and is still used."""
     before, now = WholeTree(git, start), head_of(git)
     found = []
-    for path in git.fields("diff-tree", "-rz", "--name-only", start, "HEAD", "--", "torch"):
+    for path in git.fields("diff-tree", "-r", "-z", "--name-only", start, "HEAD", "--", "torch"):
         text = now.read(path) or b""
         for name in sorted(_defined(before.read(path) or b"") - _defined(text)):
             if re.search(rb"\b%s\(" % name, text) and not re.search(rb"\b%s\b[^(]" % name, text):

@@ -1,30 +1,32 @@
 """Notices a merge that changed another function than the change did, as one with like lines."""
 
 import ast
+import re
 from collections.abc import Iterator
 
 from torch_overlay.authoring import file_merges
 from torch_overlay.patchset.diffs import split_lines
 
 
-def marked(base: bytes, new: bytes, ours: bytes, merged: bytes) -> bytes | None:
-    """The merged file with the sibling put back and markers in the right function.
+_CONFLICT = re.compile(rb"^<{7} .*\n((?:.*\n)*?)(?:\|{7}|={7}).*\n(?:.*\n)*?>{7} .*\n", re.M)
 
-    None if the change went where it was meant to.
+
+def marked(base: bytes, new: bytes, ours: bytes, merged: bytes) -> bytes | None:
+    """The merged file with the sibling put back, and with markers in the right function.
+
+    None if the change went where it was meant to. `merged` may have markers already.
     """
-    was, wanted, had, has = map(_texts, (base, new, ours, merged))
+    was, wanted, had, has = map(_texts, (base, new, ours, _CONFLICT.sub(rb"\1", merged)))
     meant = {name for name in was if was[name] != wanted.get(name, was[name])}
     changed = {name for name in had if had[name] != has.get(name, had[name])}
     missed = {name for name in meant - changed if has.get(name, wanted[name]) != wanted[name]}
     if not missed or changed <= meant:
         return None
-    lines = split_lines(merged)
-    for name, span in reversed(list(_functions(merged))):
-        if name in missed:
-            lines[span] = [file_merges.marked(has[name], wanted[name])]
-        elif name in changed - meant:
-            lines[span] = [had[name]]
-    return b"".join(lines)
+    for name in changed - meant:
+        merged = merged.replace(has[name], had[name], 1)
+    for name in missed:
+        merged = merged.replace(has[name], file_merges.marked(has[name], wanted[name]), 1)
+    return merged
 
 
 def _texts(source: bytes) -> dict[str, bytes]:

@@ -124,14 +124,25 @@ def _branches_and_changes(
         if args.signoff or args.mainline or args.strategy_options:
             raise OverlayError("a stopped pick keeps its options", "Leave out -s, -m and -X.")
         return onto, words
-    for group in () if words else args.onto:
-        if len(group) > 1 and (group is args.onto[-1] or not all(map(repository.is_ref, group))):
-            words += group[_branch_count(group, repository) :]
-    onto = onto if args.changes else [name for name in onto if name not in words] or onto[:1]
+    if not words:
+        onto, words = _split(args.onto, repository)
     if not words or not (onto or args.save_as):
         raise OverlayError(
             "pick needs a branch and a change", "Name both, as in: pick --onto release/2.10 ab1d15e"
         )
+    return onto, words
+
+
+def _split(groups: list[list[str]], repository: "Repository") -> tuple[list[str], list[str]]:
+    """Each --onto has a group of words. The changes are in the last, unless another has some."""
+    onto: list[str] = []
+    words: list[str] = []
+    for group in groups:
+        may_be_last = group is groups[-1] and not words
+        has_changes = len(group) > 1 and (may_be_last or not all(map(repository.is_ref, group)))
+        count = _branch_count(group, repository) if has_changes else len(group)
+        onto += group[:count]
+        words += group[count:]
     return onto, words
 
 

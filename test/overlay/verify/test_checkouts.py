@@ -1,5 +1,6 @@
 """These run the fix's real tests, on a real torch."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -64,4 +65,5 @@ def test_backport_proves_a_merged_fix_and_writes_the_pull_request(repo, torch_py
     body = Path(proven["pull_request"]).read_text()
     facts = ("setStorage", "pull/174692", "2.10.0", "**devices:**", "failed", "passed", "proven")
     assert [fact for fact in (*facts, repo.git("rev-parse", TOPIC)) if fact not in body] == []
+    assert re.search(r"Upstream commit: ab1d15e51885\n  - Guards: \d+ passed", body)
     assert "Untested: mismatched release" in Path(other["pull_request"]).read_text()

@@ -32,9 +32,7 @@ def plan_for(
 ) -> Plan:
     """`plan.make` with history."""
     vouched = dict(vouched or {})
-    planned = plan.make(tree, catalog, chosen, vouched)
-    if any(s.state is State.APPLIED or _is_in_doubt(s) for s in planned.statuses):
-        planned = _with_recorded_revisions(planned, tree, catalog)
+    planned = _with_recorded_revisions(plan.make(tree, catalog, chosen, vouched), tree, catalog)
     # An outdated fix has a commit too, and that must not vouch for it.
     if planned.outdated or not any(map(_is_in_doubt, planned.statuses)):
         return planned
@@ -105,7 +103,7 @@ def _log(git: Git, *revisions: str) -> str:
 
 
 def _is_in_doubt(status: Status) -> bool:
-    """Searching PyTorch's history takes seconds, which a stock branch is spared."""
+    """Whether a commit might explain what the patch files cannot."""
     return bool(status.detail) or status.edited
 
 
