@@ -9,7 +9,7 @@ from .installs import REPO
 
 PACKAGE = REPO / "torch_overlay"
 LAYERS = ["errors", "system", "patchset", "planning", "targets", "authoring", "verify"]
-LAYERS += ["backport", "picking", "explain", "jobs", "compare", "fleet", "cli", "__main__"]
+LAYERS += ["branches", "explain", "jobs", "compare", "fleet", "cli", "__main__"]
 MODULES = {
     ".".join(path.relative_to(REPO).with_suffix("").parts): ast.parse(path.read_bytes())
     for path in PACKAGE.rglob("*.py")

@@ -10,7 +10,7 @@ from torch_overlay.patchset import catalog as catalogs
 from torch_overlay.patchset.catalog import Catalog, Choice
 
 if TYPE_CHECKING:
-    from torch_overlay.backport.outcomes import BranchOutcome
+    from torch_overlay.branches.outcomes import BranchOutcome
     from torch_overlay.targets.checkout.repository import Repository
 
 
@@ -34,7 +34,7 @@ def register(commands: options.Commands) -> None:
 
 
 def backport(args: argparse.Namespace) -> int:
-    from torch_overlay.backport import batch, review, scratches
+    from torch_overlay.branches import batch, review, scratches
     from torch_overlay.cli import backport_output
     from torch_overlay.targets.checkout.repository import Repository
 
@@ -73,9 +73,9 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def _start(args: argparse.Namespace, repository: "Repository") -> list["BranchOutcome"]:
-    from torch_overlay.backport import batch
-    from torch_overlay.backport.backports import Backport
-    from torch_overlay.backport.scratches import Request
+    from torch_overlay.branches import batch
+    from torch_overlay.branches.backports import Backport
+    from torch_overlay.branches.scratches import Request
 
     catalog, choice = options.load(args)
     fixes, merging = [fix.name for fix in catalog.select(choice)], []
@@ -94,8 +94,8 @@ def _start(args: argparse.Namespace, repository: "Repository") -> list["BranchOu
 
 
 def _go_on(args: argparse.Namespace, repository: "Repository") -> list["BranchOutcome"]:
-    from torch_overlay.backport import batch
-    from torch_overlay.backport.backports import Backport
+    from torch_overlay.branches import batch
+    from torch_overlay.branches.backports import Backport
 
     waiting = []
     for scratch, request in batch.stopped(

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from torch_overlay.backport.outcomes import BranchOutcome, BranchResult
-from torch_overlay.backport.review import Review
+from torch_overlay.branches.outcomes import BranchOutcome, BranchResult
+from torch_overlay.branches.review import Review
 from torch_overlay.cli import documents
 from torch_overlay.planning.plan import State
 from torch_overlay.system import console

@@ -10,7 +10,7 @@ from torch_overlay.targets import interpreter
 from torch_overlay.targets.interpreter import Interpreter
 
 if TYPE_CHECKING:
-    from torch_overlay.backport.topics import Topic
+    from torch_overlay.branches.topics import Topic
     from torch_overlay.targets.checkout.repository import Branch, Repository
 
 
@@ -45,7 +45,7 @@ def branch_names(args: argparse.Namespace) -> list[str]:
 
 
 def topic_of(args: argparse.Namespace, repository: "Repository", branch: "Branch") -> "Topic":
-    from torch_overlay.backport.topics import Topic
+    from torch_overlay.branches.topics import Topic
 
     return Topic(repository, branch, args.dry_run, not args.no_hooks)
 
@@ -67,7 +67,7 @@ def for_verify(
     args: argparse.Namespace, repository: "Repository"
 ) -> tuple[list[Interpreter], Path]:
     """A wrong interpreter or folder must show before anything is committed."""
-    from torch_overlay.backport import review
+    from torch_overlay.branches import review
 
     pythons = getattr(args, "pythons", [None]) if args.verify else []
     installs = list(map(interpreter.find, pythons))

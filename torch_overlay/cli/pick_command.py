@@ -49,10 +49,10 @@ def register(commands: options.Commands) -> None:
 
 
 def pick(args: argparse.Namespace) -> int:
-    from torch_overlay.backport import batch, scratches
+    from torch_overlay.branches import batch, scratches
+    from torch_overlay.branches.pick import changes, keeping, pick_reviews
+    from torch_overlay.branches.pick.picks import Pick
     from torch_overlay.cli import pick_output
-    from torch_overlay.picking import changes, keeping, pick_reviews
-    from torch_overlay.picking.picks import Pick
     from torch_overlay.targets.checkout.repository import Repository
 
     branch_options.check(args)

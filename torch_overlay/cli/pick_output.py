@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from torch_overlay.branches.pick import pick_reviews
+from torch_overlay.branches.pick.changes import Change
+from torch_overlay.branches.pick.pick_reviews import PickReview
+from torch_overlay.branches.pick.picks import PickOutcome
+from torch_overlay.branches.pick.proving import Showing
 from torch_overlay.cli import backport_output, documents
-from torch_overlay.picking import pick_reviews
-from torch_overlay.picking.changes import Change
-from torch_overlay.picking.pick_reviews import PickReview
-from torch_overlay.picking.picks import PickOutcome
-from torch_overlay.picking.proving import Showing
 from torch_overlay.system import console
 from torch_overlay.targets.checkout.repository import Repository
 from torch_overlay.verify import reports

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
-from torch_overlay.backport import entries
-from torch_overlay.backport.entries import Entries, Entry
+from torch_overlay.branches import entries
+from torch_overlay.branches.entries import Entries, Entry
 from torch_overlay.system.git import Git
 
 Listing = Mapping[str, Entry]

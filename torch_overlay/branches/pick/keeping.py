@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from torch_overlay.backport import entries, reasons
+from torch_overlay.branches import entries
+from torch_overlay.branches.pick import proving
+from torch_overlay.branches.pick.changes import Change, about
+from torch_overlay.branches.pick.picks import PickOutcome
+from torch_overlay.branches.removal import reasons
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import folders, mailbox, versions
-from torch_overlay.picking import proving
-from torch_overlay.picking.changes import Change, about
-from torch_overlay.picking.picks import PickOutcome
 from torch_overlay.system import atomic
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.git_trees import CommitTree, read_any

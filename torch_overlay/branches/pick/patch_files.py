@@ -12,8 +12,8 @@ from itertools import chain
 from pathlib import Path
 
 from torch_overlay.authoring.rebuilding import Sides
-from torch_overlay.backport import bases, entries, moves
-from torch_overlay.backport.entries import Entries, Entry
+from torch_overlay.branches import bases, entries, moves
+from torch_overlay.branches.entries import Entries, Entry
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import folders, parsing
 from torch_overlay.patchset.diffs import FileDiff

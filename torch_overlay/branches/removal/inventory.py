@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from torch_overlay.backport import undoing
-from torch_overlay.backport.undoing import Undone
+from torch_overlay.branches.removal import undoing
+from torch_overlay.branches.removal.undoing import Undone
 from torch_overlay.patchset import commit_messages, fork_checks, released
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.commit_messages import Record

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch_overlay.backport import pull_requests
-from torch_overlay.backport.outcomes import BranchOutcome
+from torch_overlay.branches import pull_requests
+from torch_overlay.branches.outcomes import BranchOutcome
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Choice
 from torch_overlay.system import console

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from torch_overlay.backport import entries, siblings, undefined
-from torch_overlay.backport.entries import Entries
+from torch_overlay.branches import entries, siblings, undefined
+from torch_overlay.branches.entries import Entries
 from torch_overlay.errors import ConflictError, OverlayError
 from torch_overlay.patchset import commit_messages
 from torch_overlay.planning import applying

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import filterfalse
 
 from torch_overlay.authoring import file_merges
-from torch_overlay.backport.inventory import Held, Inventory, Reasons
+from torch_overlay.branches.removal.inventory import Held, Inventory, Reasons
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import commit_messages, fork_checks, mailbox, withdrawn
 from torch_overlay.patchset.commit_messages import Record

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from torch_overlay.backport import scratches
-from torch_overlay.backport.scratches import Request, Scratch
+from torch_overlay.branches import scratches
+from torch_overlay.branches.scratches import Request, Scratch
 from torch_overlay.errors import OverlayError
 from torch_overlay.system.locking import locked
 from torch_overlay.targets.checkout.git_trees import CommitTree, require_torch

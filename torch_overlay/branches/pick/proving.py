@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from torch_overlay.backport import entries
+from torch_overlay.branches import entries
+from torch_overlay.branches.pick import altered
+from torch_overlay.branches.pick.changes import Change
 from torch_overlay.patchset import catalog as catalogs
-from torch_overlay.picking import altered
-from torch_overlay.picking.changes import Change
 from torch_overlay.planning.trees import ChangedTree
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import layering

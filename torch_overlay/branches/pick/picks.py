@@ -5,19 +5,20 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 
-from torch_overlay.backport import entries, merging, moves, reasons, removals, undefined
-from torch_overlay.backport.branch_work import BranchWork
-from torch_overlay.backport.entries import Entries
-from torch_overlay.backport.fix_commits import Committer
-from torch_overlay.backport.inventory import Inventory, Reasons
-from torch_overlay.backport.outcomes import BranchOutcome
-from torch_overlay.backport.scratches import Request, Scratch
-from torch_overlay.backport.undefined import Lack
+from torch_overlay.branches import entries, merging, moves, undefined
+from torch_overlay.branches.branch_work import BranchWork
+from torch_overlay.branches.entries import Entries
+from torch_overlay.branches.fix_commits import Committer
+from torch_overlay.branches.outcomes import BranchOutcome
+from torch_overlay.branches.pick import presence
+from torch_overlay.branches.pick.changes import Change, Progress, about
+from torch_overlay.branches.pick.earlier_commits import Search
+from torch_overlay.branches.removal import reasons, removals
+from torch_overlay.branches.removal.inventory import Inventory, Reasons
+from torch_overlay.branches.scratches import Request, Scratch
+from torch_overlay.branches.undefined import Lack
 from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import commit_messages, fork_checks
-from torch_overlay.picking import presence
-from torch_overlay.picking.changes import Change, Progress, about
-from torch_overlay.picking.earlier_commits import Search
 from torch_overlay.planning.plan import State
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import history, ledger, writing

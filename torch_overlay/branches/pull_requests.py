@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from torch_overlay.backport import reasons
-from torch_overlay.backport.outcomes import BranchOutcome
+from torch_overlay.branches.outcomes import BranchOutcome
+from torch_overlay.branches.removal import reasons
 from torch_overlay.patchset import commit_messages
 from torch_overlay.patchset.fixes import Fix, selects
 from torch_overlay.targets.checkout.repository import Repository

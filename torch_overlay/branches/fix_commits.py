@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from torch_overlay.backport import bases, entries, merging
+from torch_overlay.branches import bases, entries, merging
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import commit_messages, fork_checks
 from torch_overlay.patchset.catalog import Catalog

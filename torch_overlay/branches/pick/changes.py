@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 
-from torch_overlay.backport import entries
+from torch_overlay.branches import entries
+from torch_overlay.branches.pick import patch_files
 from torch_overlay.errors import OverlayError
-from torch_overlay.picking import patch_files
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.repository import Repository
 

@@ -18,7 +18,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from torch_overlay.backport import entries
+from torch_overlay.branches import entries
 from torch_overlay.errors import OverlayError
 from torch_overlay.system import atomic
 from torch_overlay.system.cache import cache_dir

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from torch_overlay.backport import merging, reasons, removals
-from torch_overlay.backport.branch_work import BranchWork
-from torch_overlay.backport.fix_commits import Committer
-from torch_overlay.backport.inventory import Inventory, Reasons
-from torch_overlay.backport.outcomes import BranchOutcome, BranchResult
-from torch_overlay.backport.scratches import Scratch
+from torch_overlay.branches import merging
+from torch_overlay.branches.branch_work import BranchWork
+from torch_overlay.branches.fix_commits import Committer
+from torch_overlay.branches.outcomes import BranchOutcome, BranchResult
+from torch_overlay.branches.removal import reasons, removals
+from torch_overlay.branches.removal.inventory import Inventory, Reasons
+from torch_overlay.branches.scratches import Scratch
 from torch_overlay.errors import ConflictError, OverlayError
 from torch_overlay.patchset import commit_messages, fork_checks
 from torch_overlay.patchset.fixes import Fix

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
-from torch_overlay.backport import merging, scratches
-from torch_overlay.backport.outcomes import BranchOutcome, BranchResult
-from torch_overlay.backport.scratches import Request, Scratch
-from torch_overlay.backport.topics import Topic
+from torch_overlay.branches import merging, scratches
+from torch_overlay.branches.outcomes import BranchOutcome, BranchResult
+from torch_overlay.branches.scratches import Request, Scratch
+from torch_overlay.branches.topics import Topic
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.planning.trees import version_of

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from torch_overlay.authoring import file_merges
-from torch_overlay.backport import undefined
-from torch_overlay.backport.undefined import Lack
+from torch_overlay.branches import undefined
+from torch_overlay.branches.undefined import Lack
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.git_trees import WholeTree
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from torch_overlay.picking import altered
+from torch_overlay.branches.pick import altered
 
 SOURCE = """
 WIDTH = 4

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch_overlay.backport import pull_requests, review
-from torch_overlay.picking import proving
-from torch_overlay.picking.picks import PickOutcome
-from torch_overlay.picking.proving import Showing
+from torch_overlay.branches import pull_requests, review
+from torch_overlay.branches.pick import proving
+from torch_overlay.branches.pick.picks import PickOutcome
+from torch_overlay.branches.pick.proving import Showing
 from torch_overlay.targets.checkout.repository import Repository
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.verify import reports

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from torch_overlay.authoring import file_merges
 from torch_overlay.patchset.diffs import split_lines
 
-
 _CONFLICT = re.compile(rb"^<{7} .*\n((?:.*\n)*?)(?:\|{7}|={7}).*\n(?:.*\n)*?>{7} .*\n", re.M)
 
 

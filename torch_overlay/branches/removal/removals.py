@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Collection
 
-from torch_overlay.backport import entries, merging
-from torch_overlay.backport.inventory import Held, Inventory, Reasons
-from torch_overlay.backport.scratches import Scratch
+from torch_overlay.branches import entries, merging
+from torch_overlay.branches.removal.inventory import Held, Inventory, Reasons
+from torch_overlay.branches.scratches import Scratch
 from torch_overlay.patchset import commit_messages
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.system.git import Git

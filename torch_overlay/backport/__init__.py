@@ -1,1 +1,0 @@
-"""Commits the fixes onto topic branches of a fork's release branches."""

@@ -1,0 +1,1 @@
+"""`backport` and `pick`: commits onto topic branches of a fork, by one way of merging."""

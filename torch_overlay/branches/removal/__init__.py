@@ -1,0 +1,1 @@
+"""Takes fixes off a branch: for a refresh, before a merge, and before a pick."""
