@@ -70,9 +70,20 @@ class Backport(BranchWork[BranchOutcome]):
             self.request = replace(request, takes_off=False)
         self._put_on(scratch, git)
         if self.outcome.result is not BranchResult.CONFLICT or self.topic.dry_run:
-            if history.removals_in(git, *self._unpublished()):
-                self.outcome.notes += removals.orphans(git, self.branch.commit)
+            self._check_names(git)
             self._finish(git)
+
+    def _check_names(self, git: Git) -> None:
+        if not history.removals_in(git, *self._unpublished()):
+            return
+        orphans = removals.orphans(git, self.branch.commit)
+        if orphans and not self.request.merging:
+            raise ConflictError(
+                "the branch's own code uses what came with a fix that is to come off",
+                *orphans,
+                "Nothing was changed. Mend that code first, or keep the fix with --fix.",
+            )
+        self.outcome.notes += [f"until the merge or the refresh, {each}" for each in orphans]
 
     def _put_on(self, scratch: Scratch, git: Git) -> None:
         """Commit what the plan holds, and plan again after each merge."""

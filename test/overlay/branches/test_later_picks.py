@@ -120,6 +120,16 @@ def test_a_conflict_names_the_commits_that_cure_it_and_leaves_a_whole_work_tree(
     assert repo.git("diff", "--name-only", BRANCH, TOPIC).split() == ["README.md", KNOBS]
 
 
+@pytest.mark.parametrize("option", ["--filter=blob:none", "--sparse", "--bare"])
+def test_the_work_tree_is_whole_in_any_clone(repo, option):
+    commit = upstream(repo, {KNOBS: tuned(STOCK, 10)})
+    repo.commit({KNOBS: tuned(STOCK, 10, "forked")})
+    clone = repo.clone(option, "--no-checkout")
+    kept = Repo(Path(pick(clone, commit, expect=1).branch["work_tree"]))
+    assert kept.files().keys() == repo.files().keys()
+    assert kept.git("status", "--porcelain") == f"UU {KNOBS}"
+
+
 @pytest.mark.parametrize(
     ("earlier", "use"),
     [

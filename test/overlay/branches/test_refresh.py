@@ -188,6 +188,22 @@ def test_a_fix_that_was_adapted_by_hand_stays(repo, backport, refresh):
     assert repo.show(TOPIC) == tuned(tuned(tuned(STOCK, 10), 13), 50, "forked")
 
 
+def test_an_edit_of_a_fix_is_a_conflict_unless_its_commit_names_the_fix(fork, own):
+    fork.commit({KNOBS: PATCHED.replace(line(50, "tuned"), line(50, "edited"))})
+    assert fork.overlay("status", *own, "third", "--json").states == {"third": "conflict"}
+    fork.git("commit", "-q", "--amend", "-m", "Adapt it\n\nOverlay-Fix: third")
+    assert fork.overlay("status", *own, "third", "--json").states == {"third": "applied"}
+
+
+def test_a_fix_whose_helper_the_fork_calls_does_not_come_off(repo, own, refresh):
+    helper, use = "def helper(): ...\n", "forks_own = helper()\n"
+    revise(own, "third", STOCK, STOCK.replace(line(20), line(20) + helper))
+    repo.overlay("apply", *own, "--commit", "third")
+    repo.commit({KNOBS: repo.read(KNOBS) + use})
+    assert "undefined name helper" in refresh(repo, "--fix", "first", expect=1).err
+    assert not repo.git("branch", "--list", TOPIC)
+
+
 @pytest.mark.parametrize("step", ["--continue", "--skip", "--abort"])
 def test_a_removal_stops_where_the_fork_has_edited_the_fix(fork, refresh, step):
     edited = PATCHED.replace(line(50, "tuned"), line(50, "edited"))

@@ -23,7 +23,7 @@ from torch_overlay.planning.plan import State
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import history, ledger, writing
 from torch_overlay.targets.checkout.git_trees import CommitTree, WholeTree, head_of
-from torch_overlay.targets.checkout.ledger import Difference
+from torch_overlay.targets.checkout.ledger import Delta
 
 
 @dataclass
@@ -109,7 +109,7 @@ class Pick(BranchWork[PickOutcome]):
         if not named and self._paths_with_fixes.isdisjoint(new):
             return []
         sides = ({p: entries.content(git, e) for p, e in side.items()} for side in (base, new))
-        choose = partial(reasons.for_pick, named=named, change=Difference(*sides), name=change.name)
+        choose = partial(reasons.for_pick, named=named, change=Delta(*sides), name=change.name)
 
         def recorded(inventory: Inventory) -> Reasons:
             if found := choose(inventory):
@@ -122,7 +122,7 @@ class Pick(BranchWork[PickOutcome]):
     @cached_property
     def _paths_with_fixes(self) -> set[str]:
         holdings = ledger.read(self.repository.root, self._first_commit).holdings
-        return {path for holding in holdings for path in holding.difference.in_torch.new}
+        return {path for holding in holdings for path in holding.delta.in_torch.new}
 
     def _put_back(self, scratch: Scratch, git: Git) -> None:
         """The fixes that came off only because they were built on a backport, or beside it."""

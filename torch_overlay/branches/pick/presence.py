@@ -28,4 +28,4 @@ def standing_commit(repository: Repository, origin: str, head: str) -> str | Non
 
 def is_in_force(git: Git, commit: str, head: str) -> bool:
     """A commit can be undone without a word."""
-    return ledger.difference_of(git.folder, commit).mostly_stands(WholeTree(git, head))
+    return ledger.delta_of(git.folder, commit).mostly_stands(WholeTree(git, head))

@@ -16,7 +16,7 @@ from torch_overlay.planning.trees import ChangedTree, Tree
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import ledger
 from torch_overlay.targets.checkout.git_trees import WholeTree
-from torch_overlay.targets.checkout.ledger import Difference, Holding
+from torch_overlay.targets.checkout.ledger import Delta, Holding
 
 Reasons = Mapping[str, str]  # why each fix is to come off, by its name
 
@@ -26,7 +26,7 @@ class Held:
     """One commit of ours, or one patch that is there without a commit of its own."""
 
     records: tuple[Record, ...]
-    difference: Difference
+    delta: Delta
     commit: str = ""
     is_whole: bool = True
     merged_in: Sequence[Tree] = ()
@@ -36,7 +36,7 @@ class Held:
         return list(dict.fromkeys(record.fix for record in self.records))
 
     def undone(self, tree: Tree) -> Undone:
-        return undoing.undo(self.difference, tree, self.merged_in)
+        return undoing.undo(self.delta, tree, self.merged_in)
 
 
 class Inventory:
@@ -46,11 +46,11 @@ class Inventory:
         self.stuck: set[str] = set()  # the fixes that `bare` still has, as they do not come off
         self.bare = ChangedTree(self.tree, {})
         found = ledger.read(git.folder, head)
-        own = [each for each in found.holdings if not each.is_mixed and each.difference.new]
+        own = [each for each in found.holdings if not each.is_mixed and each.delta.new]
         for holding in own:
             is_whole = found.is_whole(holding, self.tree)
             sides = self._merged_in(holding)
-            self._add(Held(holding.records, holding.difference, holding.commit, is_whole, sides))
+            self._add(Held(holding.records, holding.delta, holding.commit, is_whole, sides))
         # Where a commit of ours came or went, the same lines are upstream's.
         others = [each for each in found.holdings if each not in own]
         for held in self._loose(_names(own) | found.taken_off - _names(others)):
@@ -106,7 +106,7 @@ class Inventory:
                 if name not in passed_over:
                     test = self._test_of(self.catalog.get(name), place)
                     record = Record(name, place, commit_messages.revision_of(variant))
-                    change = Difference(old | dict.fromkeys(test), {**new, **test})
+                    change = Delta(old | dict.fromkeys(test), {**new, **test})
                     loose.append(Held((record,), change))
         return loose[::-1]
 
@@ -146,11 +146,11 @@ class Inventory:
 
 def _blockers(undone: Undone, later: Sequence[Held]) -> Iterator[Held]:
     for path, lines in undone.conflicts.items():
-        near = [held for held in later if path in held.difference.new]
-        yield from [held for held in near if held.difference.added(path) & lines] or near
+        near = [held for held in later if path in held.delta.new]
+        yield from [held for held in near if held.delta.added(path) & lines] or near
     for path, bindings in undone.still_used.items():
         for held in later:
-            if imports.mentioned(bindings, b"\n".join(held.difference.added(path))):
+            if imports.mentioned(bindings, b"\n".join(held.delta.added(path))):
                 yield held
 
 

@@ -16,7 +16,7 @@ from torch_overlay.planning import imports, plan
 from torch_overlay.planning.plan import Plan, State, Status
 from torch_overlay.planning.trees import ChangedTree, Changes, Tree
 from torch_overlay.targets.checkout.git_trees import WholeTree
-from torch_overlay.targets.checkout.ledger import Difference
+from torch_overlay.targets.checkout.ledger import Delta
 
 _PULL_REQUEST = (
     r"(?m)^Pull Request resolved: \S*github\.com/pytorch/pytorch/pull/(\d+)|\A.*\(#(\d+)\)$"
@@ -56,7 +56,7 @@ def before_merge(inventory: Inventory, commit: str, name: str) -> Reasons:
     staying: Tree = inventory.bare
     ours = [held for held in inventory.held[::-1] if not _is_in(inventory, held, commit)]
     for held in ours:
-        changed = [path for path in held.difference.new if common.read(path) != theirs.read(path)]
+        changed = [path for path in held.delta.new if common.read(path) != theirs.read(path)]
         statuses = [there[each] for each in held.names if each in there]
         with_it = staying if inventory.stuck & {*held.names} else _put_on(held, staying)
         if had := [s.fix.name for s in statuses if s.state in (State.UPSTREAM, State.APPLIED)]:
@@ -73,11 +73,11 @@ def before_merge(inventory: Inventory, commit: str, name: str) -> Reasons:
         return reasons
     # Git's merge of whole trees has the last word.
     conflicts = _conflicts(inventory, commit)
-    colliding = (held.names[0] for held in ours if conflicts & held.difference.new.keys())
+    colliding = (held.names[0] for held in ours if conflicts & held.delta.new.keys())
     return {each: _collides(each, name) for each in colliding}
 
 
-def for_pick(inventory: Inventory, named: Sequence[Fix], change: Difference, name: str) -> Reasons:
+def for_pick(inventory: Inventory, named: Sequence[Fix], change: Delta, name: str) -> Reasons:
     """Our versions of the change: those that it is `named` for, and those whose cure it brings."""
     held = [fix for fix in inventory.catalog.fixes if fix.name in inventory.names]
     near = [fix for fix in held if fix.paths & change.new.keys()]
@@ -138,7 +138,7 @@ def _why_stale(inventory: Inventory, held: Held, fresh: Status, tests: bool) -> 
 
 def _has_todays_lines(held: Held, record: Record, fix: Fix) -> bool:
     """For a commit from before revisions were recorded."""
-    change = held.difference.in_torch
+    change = held.delta.in_torch
     lines = _balance(mailbox.compare(change.old, change.new))
     variants = fix.series[record.place] if record.place < len(fix.series) else ()
     return any(_balance(variant.diffs) == lines for variant in variants)
@@ -173,7 +173,7 @@ def _unlike(inventory: Inventory, chosen: Sequence[Fix], fresh: Plan) -> Reasons
     }  # A first backport merges these, so its result is not known here.
     reasons = {}
     for held in inventory.held:
-        paths = held.difference.in_torch.new.keys() - adapted
+        paths = held.delta.in_torch.new.keys() - adapted
         differing = [path for path in sorted(paths) if coming.read(path) != wanted.read(path)]
         if differing and not inventory.stuck & {*held.names}:
             name = held.names[0]
@@ -188,8 +188,8 @@ def _is_in(inventory: Inventory, held: Held, commit: str) -> bool:
 
 def _put_on(held: Held, tree: Tree) -> Tree | None:
     changes = {}
-    for path, new in held.difference.new.items():
-        old, now = held.difference.old[path], tree.read(path)
+    for path, new in held.delta.new.items():
+        old, now = held.delta.old[path], tree.read(path)
         if now in (old, new):
             changes[path] = new
         elif old is None or now is None or new is None or b"\0" in old + now + new:

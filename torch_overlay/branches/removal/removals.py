@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 
-from torch_overlay.branches import entries, merging
+from torch_overlay.branches import entries, merging, undefined
 from torch_overlay.branches.removal.inventory import Held, Inventory, Reasons
 from torch_overlay.branches.scratches import Scratch
 from torch_overlay.patchset import commit_messages
@@ -36,7 +36,7 @@ def take_off(
         ]
         if not waiting:
             return []
-        scratch.include({path for held, _ in waiting for path in held.difference.new})
+        scratch.include({path for held, _ in waiting for path in held.delta.new})
         for held, why in waiting:
             tried.add(held.commit or held.records)
             message = commit_messages.for_removal(held.names, held.commit, branch, why)
@@ -47,19 +47,18 @@ def take_off(
 
 
 def orphans(git: Git, start: str) -> list[str]:
-    """A line for each function or class that has gone since that commit, and is still used."""
+    """A line for each use, by the fork's own code, of a name that went with a fix."""
     before, now = WholeTree(git, start), head_of(git)
-    found = []
     for path in git.fields("diff-tree", "-r", "-z", "--name-only", start, "HEAD", "--", "torch"):
         text = now.read(path) or b""
-        for name in sorted(_defined(before.read(path) or b"") - _defined(text)):
-            if re.search(rb"\b%s\(" % name, text) and not re.search(rb"\b%s\b[^(]" % name, text):
-                found.append(f"{path} still calls {name.decode()}, which came with a fix")
-    return found
+        # A quick look, which spares most branches the slow one.
+        if any(name in text for name in _defined(before.read(path) or b"") - _defined(text)):
+            return [lack.text for lack in undefined.names(git, start)]
+    return []
 
 
 def _defined(source: bytes) -> set[bytes]:
-    return set(re.findall(rb"^ *(?:def|class) (?!__)(\w+)", source, re.M))
+    return set(re.findall(rb"^(?:def |class )?(\w+)(?:[(:]| =)", source, re.M))
 
 
 def _undo(git: Git, held: Held, message: str) -> list[str]:
@@ -68,5 +67,5 @@ def _undo(git: Git, held: Held, message: str) -> list[str]:
         writing.stage(git, undone.changes)
         return []
     # On the commit itself, so that git follows files that have moved since.
-    base, new = (entries.stored(git, side) for side in (held.difference.new, held.difference.old))
+    base, new = (entries.stored(git, side) for side in (held.delta.new, held.delta.old))
     return merging.merge(git, merging.Proposal(base, new, message, parent=held.commit or "HEAD"))

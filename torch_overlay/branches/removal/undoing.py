@@ -9,7 +9,7 @@ from torch_overlay.authoring import file_merges
 from torch_overlay.patchset.diffs import split_lines
 from torch_overlay.planning import imports
 from torch_overlay.planning.trees import Tree
-from torch_overlay.targets.checkout.ledger import Difference, lines_of
+from torch_overlay.targets.checkout.ledger import Delta, lines_of
 
 _CONFLICT = re.compile(rb"^<{7} .*\n((?:.*\n)*?)={7}\r?\n(?:.*\n)*?>{7} .*\n", re.M)
 _TELLING = 12  # anyone may write a shorter line by chance
@@ -22,7 +22,7 @@ class Undone:
     still_used: dict[str, set[imports.Binding]]  # the change's imports, which had to stay
 
 
-def undo(change: Difference, tree: Tree, merged_in: Sequence[Tree] = ()) -> Undone:
+def undo(change: Delta, tree: Tree, merged_in: Sequence[Tree] = ()) -> Undone:
     """`merged_in` are the sides of later merges. What they brought is not the change's to undo."""
     undone = Undone({}, {}, {})
     for path, new in change.new.items():
@@ -44,7 +44,7 @@ def undo(change: Difference, tree: Tree, merged_in: Sequence[Tree] = ()) -> Undo
 
 def _merge(
     undone: Undone,
-    change: Difference,
+    change: Delta,
     path: str,
     sides: tuple[bytes, bytes, bytes],
     others: Sequence[bytes | None],
@@ -65,13 +65,13 @@ def _merge(
         undone.changes[path] = content
 
 
-def _is_lost(change: Difference, path: str, now: bytes) -> bool:
+def _is_lost(change: Delta, path: str, now: bytes) -> bool:
     """Whether nothing of the change is left in the file, as after a merge that took one side."""
     added = {line for line in change.added(path) if len(line.strip()) >= _TELLING}
     return bool(added) and not added & lines_of(now) and change.removed(path) <= lines_of(now)
 
 
-def _agree(change: Difference, path: str, content: bytes, other: bytes | None) -> bool:
+def _agree(change: Delta, path: str, content: bytes, other: bytes | None) -> bool:
     """Whether a merge has put the other side's lines wherever the change's were."""
     ours, theirs = lines_of(content), lines_of(other)
     left, missing = change.added(path) & ours, change.removed(path) - ours

@@ -129,7 +129,7 @@ def _with_recorded_revisions(planned: Plan, tree: CommitTree | WorkTree, catalog
                 continue
             fix = catalog.get(record.fix)
             is_earlier = commit_messages.is_outdated(record, fix)
-            if is_earlier and holding.difference.in_torch.mostly_stands(tree):
+            if is_earlier and holding.delta.in_torch.mostly_stands(tree):
                 detail = f"outdated: commit {holding.commit[:10]} holds an earlier revision"
                 outdated[fix.name] = Status(fix, State.NEEDED, detail=detail, outdated=True)
             if not record.place:  # the start of its series
@@ -149,7 +149,7 @@ def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, Holdin
         for name, place, _ in holding.records:
             if name not in catalog.names or (name, place) in exact or (name, place) in standing:
                 continue
-            if holding.difference.in_torch.new:
+            if holding.delta.in_torch.new:
                 is_whole = found.is_whole(holding, tree)
             else:
                 is_whole = _is_untouched(tree, holding, catalog.get(name))
@@ -161,7 +161,7 @@ def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, Holdin
 def _is_untouched(tree: CommitTree | WorkTree, holding: Holding, fix: Fix) -> bool:
     """For a shallow clone's only commit, whose change is unknown."""
     head = _head(tree)
-    if holding.commit != head.commit or holding.difference.new:
+    if holding.commit != head.commit or holding.delta.new:
         return False
     return all(ledger.lines_of(tree.read(p)) == ledger.lines_of(head.read(p)) for p in fix.paths)
 
@@ -180,6 +180,6 @@ def _adapted(catalog: Catalog, standing: dict[Key, Holding]) -> Catalog:
 def _as_variant(holding: Holding) -> tuple[Variant, ...]:
     if len(holding.records) > 1 or holding.is_mixed:
         return ()  # a squash of several changes is the change of none
-    change = holding.difference.in_torch
+    change = holding.delta.in_torch
     diffs = mailbox.compare(change.old, change.new)
     return (Variant(_FROM_COMMIT, holding.commit.encode(), diffs),) if diffs else ()

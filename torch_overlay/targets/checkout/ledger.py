@@ -17,16 +17,16 @@ from torch_overlay.system.git import Git
 
 
 @dataclass(frozen=True)
-class Difference:
+class Delta:
     """Some files before and after a change."""
 
     old: Changes
     new: Changes
 
     @cached_property
-    def in_torch(self) -> "Difference":
+    def in_torch(self) -> "Delta":
         paths = list(filter(is_torch_path, self.new))
-        return Difference({p: self.old[p] for p in paths}, {p: self.new[p] for p in paths})
+        return Delta({p: self.old[p] for p in paths}, {p: self.new[p] for p in paths})
 
     def added(self, path: str) -> set[bytes]:
         return lines_of(self.new.get(path)) - lines_of(self.old.get(path))
@@ -43,7 +43,7 @@ class Difference:
             total += len(added) + len(removed)
         return 2 * kept > total
 
-    def is_whole(self, tree: Tree, later: Sequence["Difference"] = ()) -> bool:
+    def is_whole(self, tree: Tree, later: Sequence["Delta"] = ()) -> bool:
         """Whether each edit is still there, but for those that a later change has rewritten."""
         for diff in mailbox.compare(self.old, self.new):
             now, then = tree.read(diff.path), self.new[diff.path]
@@ -76,8 +76,8 @@ class Holding:
     is_mixed: bool  # a squash that may hold the fork's own work too
 
     @property
-    def difference(self) -> Difference:
-        return difference_of(self.folder, self.commit)
+    def delta(self) -> Delta:
+        return delta_of(self.folder, self.commit)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Ledger:
 
     def is_whole(self, holding: Holding, tree: Tree) -> bool:
         later = self.holdings[: self.holdings.index(holding)]
-        return holding.difference.in_torch.is_whole(tree, [each.difference for each in later])
+        return holding.delta.in_torch.is_whole(tree, [each.delta for each in later])
 
 
 @lru_cache(maxsize=8)
@@ -114,7 +114,7 @@ def read(folder: Path, head: str) -> Ledger:
 
 
 @lru_cache(maxsize=512)
-def difference_of(folder: Path, commit: str) -> Difference:
+def delta_of(folder: Path, commit: str) -> Delta:
     """The files that a commit changed. None are known without its parent."""
     git = Git(folder)
     done = git.attempt("diff-tree", "-r", "-z", "--no-renames", "--no-commit-id", commit)
@@ -125,7 +125,7 @@ def difference_of(folder: Path, commit: str) -> Difference:
             blobs[path] = about.split()[2:4]
     contents = _contents(git, [blob for pair in blobs.values() for blob in pair if int(blob, 16)])
     old = {path: contents.get(pair[0]) for path, pair in blobs.items()}
-    return Difference(old, {path: contents.get(pair[1]) for path, pair in blobs.items()})
+    return Delta(old, {path: contents.get(pair[1]) for path, pair in blobs.items()})
 
 
 @lru_cache(maxsize=256)
