@@ -65,7 +65,9 @@ def of_fix(
             _released(catalog, fix, variant, diff, ours),
         )
         fit = partial(_fitting, diff, ours)
-        base[diff.path], patched[diff.path] = search(diff, candidates, fit, ours)
+        sides = search(diff, candidates, fit, ours)
+        # A base that was rebuilt takes the branch's imports too.
+        base[diff.path], patched[diff.path] = (sides[0] and fit(sides[0])) or sides
     return base, patched
 
 

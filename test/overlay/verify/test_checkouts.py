@@ -38,7 +38,7 @@ def test_a_branch_is_proven_and_a_broken_key_line_fails(repo, verify, tmp_path):
     assert "torch/csrc/reducer.cpp" in (tmp_path / "report.md").read_text()
     assert repo.whole_state() == before
 
-    edit(repo, "find_outputs(output, flat_outputs)", "find_outputs((), [])")
+    edit(repo, "t.register_hook(self._pre_backward)", "pass")
     assert verify(expect=1).json["fixes"][0]["verdict"] == "failed"
 
 
@@ -49,11 +49,8 @@ def test_a_mismatched_release_is_refused(repo, verify):
 
 @pytest.mark.slow
 def test_backport_proves_a_merged_fix_and_writes_the_pull_request(repo, torch_python, tmp_path):
-    edit(
-        repo,
-        "        self._state_ctx = FSDPStateContext()\n",
-        "        self._state_ctx = FSDPStateContext(**{})\n",
-    )
+    header = "    def _register_pre_backward_hook(self, output: Any) -> Any:\n"
+    edit(repo, f"{header}        if not torch", f"{header}        if not  torch")
     repo.commit({})
     options = ("--verify", "--quick", "--python", torch_python, "--out", tmp_path / "bodies")
     done = repo.overlay(
