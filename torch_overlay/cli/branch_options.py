@@ -10,7 +10,8 @@ from torch_overlay.targets import interpreter
 from torch_overlay.targets.interpreter import Interpreter
 
 if TYPE_CHECKING:
-    from torch_overlay.targets.checkout.repository import Repository
+    from torch_overlay.branches.topics import Topic
+    from torch_overlay.targets.checkout.repository import Branch, Repository
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +20,7 @@ def add(parser: argparse.ArgumentParser) -> None:
         "--onto",
         metavar="BRANCH",
         nargs="+",
-        action="extend",
+        action="append",
         default=[],
         help="branches, remote-tracking branches or tags",
     )
@@ -39,6 +40,16 @@ def add(parser: argparse.ArgumentParser) -> None:
     options.add_proof_options(parser)
 
 
+def branch_names(args: argparse.Namespace) -> list[str]:
+    return [name for group in args.onto for name in group]
+
+
+def topic_of(args: argparse.Namespace, repository: "Repository", branch: "Branch") -> "Topic":
+    from torch_overlay.branches.topics import Topic
+
+    return Topic(repository, branch, args.dry_run, not args.no_hooks)
+
+
 def is_later_step(args: argparse.Namespace) -> bool:
     return bool(args.resume or args.skip or args.abort)
 
@@ -56,7 +67,7 @@ def for_verify(
     args: argparse.Namespace, repository: "Repository"
 ) -> tuple[list[Interpreter], Path]:
     """A wrong interpreter or folder must show before anything is committed."""
-    from torch_overlay.backport import review
+    from torch_overlay.branches import review
 
     pythons = getattr(args, "pythons", [None]) if args.verify else []
     installs = list(map(interpreter.find, pythons))

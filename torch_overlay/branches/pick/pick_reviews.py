@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from torch_overlay.backport import pull_requests, review
-from torch_overlay.picking import proving
-from torch_overlay.picking.picks import PickOutcome
-from torch_overlay.picking.proving import Showing
+from torch_overlay.branches import pull_requests, review
+from torch_overlay.branches.pick import proving
+from torch_overlay.branches.pick.picks import PickOutcome
+from torch_overlay.branches.pick.proving import Showing
 from torch_overlay.targets.checkout.repository import Repository
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.verify import reports
@@ -43,6 +43,9 @@ def make(
         showings = [Showing((change,), Verdict.UNTESTED, why) for change in changes]
     title = changes[0].subject if len(changes) == 1 else f"Cherry-pick {len(changes)} commits"
     lines = pull_requests.opening(repository, outcome, title)
+    if picked := [change for change in changes if change.origin]:
+        lines += ["", "Upstream commits:", ""]
+        lines += [f"- {change.origin} {escape(change.subject)}" for change in picked]
     lines += ["", "## Test results"]
     for showing in showings:
         lines += ["", *_account(showing)]
