@@ -15,7 +15,9 @@ from ..installs import REPO
 from ..repos import BRANCH, KNOBS, STOCK, TOPIC, Repo, tuned
 
 FIX = "fsdp2-dataclass"
-TEST = "test/distributed/_composable/fsdp/test_fsdp2_dataclass.py"
+TEST = "test/distributed/_composable/fsdp/test_fully_shard_mixed_precision.py"
+PLAN = f"pytest {TEST} -k test_dataclass_input_output"
+FORKS = "import torch\n\n\nclass TestOfTheFork:\n    pass\n"
 CHECK = (locations.PATCHES / "containers" / FIX / "test_fsdp2_dataclass.py").read_text()
 
 
@@ -32,8 +34,10 @@ def test_every_fix_has_a_test_that_needs_nothing_of_ours():
 
 
 @pytest.mark.parametrize("how", ["backport", "apply", "export"])
-def test_a_commit_carries_its_test_and_overwrites_nothing(repo, tmp_path, how):
-    repo.commit({TEST: "# the fork's own\n"})
+@pytest.mark.parametrize("collides", [False, True], ids=["joins", "beside"])
+def test_a_commit_carries_its_test_and_overwrites_nothing(repo, tmp_path, collides, how):
+    own = FORKS + "class HiddenState: ...\n" * collides
+    repo.commit({TEST: own})
     if how == "backport":
         repo.overlay("backport", "--onto", BRANCH, "--fix", FIX)
     elif how == "apply":
@@ -41,10 +45,24 @@ def test_a_commit_carries_its_test_and_overwrites_nothing(repo, tmp_path, how):
     else:
         repo.overlay("export", FIX, "--out", tmp_path / "out")
         repo.git("am", *(tmp_path / "out").glob("*.patch"))
-    commit, second = TOPIC if how == "backport" else "HEAD", TEST.replace(".py", "_2.py")
-    assert (repo.show(commit, TEST), repo.show(commit, second)) == ("# the fork's own\n", CHECK)
-    assert plan_of(repo, commit) == f"python {second}"
+    commit = TOPIC if how == "backport" else "HEAD"
+    if collides:
+        beside = "test/distributed/_composable/fsdp/test_fsdp2_dataclass.py"
+        assert (repo.show(commit, TEST), repo.show(commit, beside)) == (own, CHECK)
+        assert plan_of(repo, commit) == f"python {beside}"
+    else:
+        assert repo.git("diff", "--numstat", f"{commit}^", commit, "--", TEST).split()[1] == "0"
+        assert "def test_dataclass_input_output" in repo.show(commit, TEST)
+        assert plan_of(repo, commit) == PLAN
     assert not repo.git("status", "--porcelain")
+
+
+def test_an_edit_of_the_forks_test_file_is_not_committed(repo):
+    repo.commit({TEST: FORKS})
+    (repo.root / TEST).write_text(FORKS + "# not yet\n")
+    before = repo.whole_state()
+    assert TEST in repo.overlay("apply", "--commit", FIX, expect=1).err
+    assert repo.whole_state() == before
 
 
 def test_no_tests(repo, tmp_path):
@@ -109,4 +127,4 @@ def test_continue_refuses_undefined_names_and_then_carries_the_test(repo):
     assert "undefined name tree_flatten" in repo.overlay("backport", "--continue", expect=1).err
     file.write_text(theirs.replace("import tree_leaves", "import tree_flatten"))
     repo.overlay("backport", "--continue")
-    assert (repo.show(TOPIC, TEST), plan_of(repo, TOPIC)) == (CHECK, f"python {TEST}")
+    assert (repo.show(TOPIC, TEST), plan_of(repo, TOPIC)) == (CHECK, PLAN)

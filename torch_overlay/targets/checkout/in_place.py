@@ -58,6 +58,8 @@ def commit(work: WorkTree, planned: Plan, *, hooks: bool, tests: bool) -> None:
     """One commit a step. If one fails, the branch, the index and the files go back."""
     root, start = work.repository.root, work.head.commit
     git = Git(root, settings=writing.SETTINGS | ({} if hooks else writing.NO_HOOKS))
+    if tests:
+        _check_test_files(git, planned)
     release = re.search(r"release/.+", git.answer("symbolic-ref", "-q", "HEAD") or "")
     originals = {path: FolderTree(root).read(path) for path in planned.changes}
     try:
@@ -77,6 +79,19 @@ def commit(work: WorkTree, planned: Plan, *, hooks: bool, tests: bool) -> None:
         git.run("update-ref", "-m", "torch-overlay: undo an unfinished apply", "HEAD", start)
         git.attempt("reset", "-q", start, "--", *originals)
         raise
+
+
+def _check_test_files(git: Git, planned: Plan) -> None:
+    """A test is added to such a file, so the user's own edits would be committed with it."""
+    upstreams = (step.fix.upstream for step in planned.steps)
+    paths = [each.test for each in upstreams if each and each.test]
+    status = ("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--")
+    if edited := paths and git.fields(*status, *paths):
+        raise ConflictError(
+            "these files have uncommitted changes, and a fix's commit adds its test to them",
+            *(entry[3:] for entry in edited),
+            "Nothing was changed. Commit or stash them, or pass --no-tests.",
+        )
 
 
 def reverting(work: WorkTree, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[list[str], Changes]:
