@@ -242,3 +242,10 @@ def test_a_tensor_without_a_shape_can_be_swapped():
     with linked(batch, cast) as link:
         link.args[0]["ragged"].mul_(2)
     assert batch["ragged"] is ragged and ragged.unbind()[1].tolist() == [1, 1]
+
+
+def test_a_moved_input_that_is_stored_stays_on_its_device():
+    x, store = torch.ones(1), types.SimpleNamespace()
+    with LinkedInputs("a fix", ((x, [store]), {}), ((x.to("meta"), [store]), {})) as link:
+        store.x = link.args[0]
+    assert store.x.is_meta

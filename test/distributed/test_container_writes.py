@@ -407,3 +407,21 @@ def test_a_cast_that_was_updated_is_stored_as_it_is(world, wrapper):
 
     unit(world, wrapper, script)(ones(world, requires_grad=False), store := {})
     assert store["skip"].eq(11).all() and store["skip"].requires_grad
+
+
+class TiedHead(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(4, WIDTH)
+        self.blocks = nn.ModuleList([nn.Linear(WIDTH, WIDTH)])
+
+    def forward(self, x):
+        hidden = self.blocks[0](self.embedding((x > 0).sum(-1) % 4))
+        return nn.functional.linear(hidden, self.embedding.weight).square().mean()
+
+
+def test_fsdp2_keeps_an_embedding_for_a_tied_head_over_two_forwards(world):
+    model, reference = twin_models(TiedHead, device=world.device)
+    releases.fully_shard(model.embedding, mesh=world.mesh, reshard_after_forward=False)
+    shard_with("fsdp2", model, world)
+    assert_trains_alike(model, reference, world, loss=lambda module, x: module(x) + module(-x))

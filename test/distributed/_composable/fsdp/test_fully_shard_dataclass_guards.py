@@ -258,6 +258,9 @@ def test_ranks_skip_different_frozen_blocks(world, container, skipped):
         pytest.skip("without fsdp2-dataclass, a dataclass gets no hook")
     model, reference = twin_models(lambda: StochasticDepth(container), device=world.device)
     shard(model, world.mesh)
+    if not hasattr(model, "set_reduce_scatter_unused_params"):
+        pytest.skip("without fsdp2-unused-params, every rank must run every block")
+    model.set_reduce_scatter_unused_params(True)
     model(ones(world) + world.rank, skipped[world.rank]).backward()
     for rank in range(world.size):
         (reference(ones(world) + rank, skipped[rank]) / world.size).backward()
@@ -276,6 +279,43 @@ def test_ranks_skip_different_blocks_that_train(world, container):
     model(ones(world) + world.rank, [world.rank]).backward()
     for rank in range(world.size):
         (reference.requires_grad_(True)(ones(world) + rank, [rank]) / world.size).backward()
+    assert_same_gradients(model, reference)
+
+
+class Encoder(nn.Linear):
+    def forward(self, state):
+        state.seed = super().forward(state.seed)
+        return state
+
+
+class Annotated(nn.Module):
+    """Frozen encoders add features to a batch that carries trained tensors past them."""
+
+    def __init__(self, container):
+        super().__init__()
+        self.container, self.stem = container, nn.Linear(WIDTH, WIDTH)
+        self.blocks = nn.Sequential(*(Encoder(WIDTH, WIDTH) for _ in range(4))).requires_grad_(
+            False
+        )
+        self.head = nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, x, has_labels):
+        hidden = self.stem(x)
+        state = self.blocks(self.container(seed=x, hidden=hidden, key0=hidden.square()))
+        loss = self.head(state.hidden * state.seed).mean()
+        return loss + state.key0.mean() if has_labels else loss
+
+
+@pytest.mark.skipif(releases.RELEASE < (2, 4), reason="it takes every output for a tensor")
+@pytest.mark.parametrize("container", [States, types.SimpleNamespace])
+def test_frozen_blocks_hand_on_a_tensor_that_one_rank_uses(world, container):
+    if container is States and releases.RELEASE >= (2, 12):
+        pytest.skip("upstream's own fix hooks what is handed on")
+    model, reference = twin_models(lambda: Annotated(container), device=world.device)
+    shard(model, world.mesh)
+    model(ones(world) + world.rank, world.rank).backward()
+    for rank in range(world.size):
+        (reference(ones(world) + rank, rank) / world.size).backward()
     assert_same_gradients(model, reference)
 
 
