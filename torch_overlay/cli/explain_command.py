@@ -41,7 +41,10 @@ def explain(args: argparse.Namespace) -> int:
         states = {s.fix.name: s.state for s in Install(torch).statuses(catalog, choice)}
         stock, _ = stacking.peel(torch.tree, catalog)
     found = matching.explain(_entries(args.logs or ["-"]), catalog.select(choice), states, stock)
-    advice = lookalikes.OUT_OF_STEP_ADVICE if found.is_out_of_step else None
+    advice = None
+    if found.is_out_of_step:
+        check = options.command_line(args, "check")
+        advice = f"{lookalikes.OUT_OF_STEP_ADVICE}\n  {check} -- YOUR COMMAND"
     if args.json:
         documents.show(
             torch.version if torch else None,
@@ -134,7 +137,7 @@ def _show(args: argparse.Namespace, found: "Explanation") -> None:
 
 
 def _no_match(found: "Explanation") -> str:
-    silent = "A fault without an error shows in `torch-overlay compare`."
+    silent = "A fault without an error shows in `torch-overlay check` or `compare`."
     if found.first_error is None:
         return f"No fix matches: the log holds no Python error. It must be UTF-8 text. {silent}"
     return f"No fix matches {found.first_error.headline}"

@@ -1,9 +1,9 @@
 """Decides which runs are needed, and what they show.
 
 Note [Repetition]: starts fail by chance, and a search can explain any outcome. So a failure is laid
-on a fix only after four runs have failed and three have passed, each as foretold. Two passes do if
-the error itself points to the fix. If a fifth of all starts fail, chance does that in under 0.3% of
-comparisons.
+on a fix only after four runs have failed and three have passed, each as foretold. Two passes do for
+the one fix that was suspected before any search. If a fifth of all starts fail, chance does that in
+under 0.4% of comparisons. Six runs have room for few suspects: each adds 0.2% to that.
 """
 
 from collections.abc import Callable, Iterable
@@ -49,7 +49,7 @@ class Inquiry:
     names: tuple[str, ...]  # the fixes that only the patched side has, in series order
     launch: Callable[[str, tuple[str, ...]], Trial]  # takes a label and fixes
     with_prerequisites: Callable[[Iterable[str]], tuple[str, ...]]
-    suspect: Callable[[Trial], str | None]  # the fix that a failed run's error points to
+    suspect: Callable[[Trial], str | None]  # the likeliest fix, given a failed run
     runs: dict[tuple[str, ...], list[Trial]] = field(default_factory=dict)
 
     def decide(self) -> Conclusion:
@@ -169,6 +169,10 @@ class Inquiry:
         for side in (failed, passed):
             if any(run.result != side.result for run in self.runs[side.fixes]):
                 return ()
-        if not (repeats(failed, _FAILURES) and repeats(passed, _PASSES)):
+        # A suspect that was cleared has ended as stock does, and so counts for that side.
+        cleared = int(bool(suspect) and alone.result == stock.result)
+        failures = _FAILURES - cleared * (failed is stock)
+        passes = _PASSES - cleared * (passed is stock)
+        if not (repeats(failed, failures) and repeats(passed, passes)):
             return ()
         return self._search(patched, ends_as_patched)

@@ -8,6 +8,7 @@ from torch_overlay.explain import matching
 from torch_overlay.jobs.job_runs import Launcher
 from torch_overlay.jobs.recorder import settings
 from torch_overlay.jobs.trials import Trial
+from torch_overlay.patchset.fixes import Fix
 
 
 def decide(launcher: Launcher, names: Sequence[str], *, across_a_save: bool) -> Conclusion:
@@ -33,7 +34,22 @@ def _inquiry(launcher: Launcher, names: Sequence[str], goal: str, remark: str = 
         fixes = [catalog.get(name) for name in names if name in ran]
         found = matching.explain(filter(None, [failed.error]), fixes, {}, launcher.stock)
         pointed_to = found.at_fault if failed.fixes else found.suspects
+        likeliest = pointed_to[0].fix.name if pointed_to else _guess(fixes, failed)
         # Each node reads the job's scripts from its own disk, and all must make the same runs.
-        return launcher.nodes.exchange(pointed_to[0].fix.name if pointed_to else None)[0]
+        return launcher.nodes.exchange(likeliest)[0]
 
     return Inquiry(tuple(names), launch, with_prerequisites, suspect)
+
+
+def _guess(exercised: Sequence[Fix], failed: Trial) -> str | None:
+    """For a failure that points to no fix, such as a hang."""
+    if not exercised:
+        return None
+    if failed.fixes:  # a user's own fix has been through the fewest jobs
+        return max(reversed(exercised), key=lambda fix: bool(fix.own)).name
+    return max(exercised, key=_commonness).name
+
+
+def _commonness(fix: Fix) -> int:
+    """Of the crashes that it mends."""
+    return max((crash.weight + 1 for crash in fix.crashes), default=0)

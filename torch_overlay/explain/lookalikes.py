@@ -68,8 +68,8 @@ _OUT_OF_STEP = re.compile(
 )
 OUT_OF_STEP_ADVICE = (
     "The ranks did not make the same collective calls, or one of them died or stalled. Look for an "
-    "earlier error on another rank. If there is none, run the job with "
-    "TORCH_DISTRIBUTED_DEBUG=DETAIL, which names the first call that differs."
+    "earlier error on another rank. If there is none, this ends the job at the first call that "
+    "differs, with each rank's unit and line. Give it enough --steps to get there:"
 )
 
 

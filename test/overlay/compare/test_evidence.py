@@ -153,3 +153,9 @@ def test_nodes_stay_in_step_when_one_crashes(factor, tmp_path):
     assert sorted(path.name for path in tmp_path.glob("*.md")) == ["report.md", "report.node1.md"]
     assert (tmp_path / "logs/run-1.node1.log").exists()
     assert list((tmp_path / "cache").iterdir()) == []
+
+
+@pytest.mark.parametrize(("job", "verdict"), [("needy", "mended"), ("allergic", "broken")])
+def test_a_failure_without_an_error_takes_six_runs(single, job, verdict):
+    found = single(job)
+    assert (found["verdict"], found["culprits"], len(found["runs"])) == (verdict, ["factor"], 6)

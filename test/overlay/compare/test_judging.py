@@ -96,6 +96,14 @@ def test_a_failure_that_repeats_is_laid_on_its_fix(effect, without, having, susp
     assert suspect != "d" or len(runs) == 6
 
 
+@pytest.mark.parametrize(("without", "having"), [(FAILED, RAN), (RAN, FAILED)])
+def test_a_wrong_suspect_costs_no_run(without, having):
+    def job(_, fixes):
+        return having if "d" in fixes else without
+
+    assert len(verdict(job, "a")[1]) <= len(verdict(job)[1])
+
+
 def test_the_search_keeps_to_the_fixes_that_ran():
     found, runs = verdict(lambda _, fixes: FAILED if "d" in fixes else RAN, exercised=("b", "d"))
     assert found.culprits == ("d",)

@@ -230,3 +230,4 @@ def test_a_crash_in_a_patched_line(tmp_path, release_sources):
 def test_ranks_that_are_out_of_step(line):
     done = overlay("explain", input="step 1\n" * 1000 + line)
     assert "did not make the same collective calls" in done.stdout and " apply " not in done.stdout
+    assert "\n  torch-overlay check -- YOUR COMMAND" in done.stdout

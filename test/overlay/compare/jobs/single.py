@@ -48,6 +48,16 @@ def crash():
     raise ValueError("in step 2")
 
 
+def needy(fatal=1):
+    if factor() == fatal:
+        os._exit(3)
+    new_models()
+
+
+def allergic():
+    needy(fatal=2)
+
+
 def new_optimizers():
     model, *_ = trainer()
     while True:
