@@ -10,6 +10,7 @@ from torch_overlay import __version__
 from torch_overlay.cli import (
     apply_command,
     backport_command,
+    check_command,
     compare_command,
     edit_command,
     explain_command,
@@ -37,6 +38,7 @@ _COMMANDS = (
     apply_command,
     revert_command,
     run_command,
+    check_command,
     compare_command,
     verify_command,
     test_command,

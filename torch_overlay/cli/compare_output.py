@@ -67,7 +67,6 @@ def markdown(found: Comparison, version: str, command: Sequence[str]) -> str:
 def as_json(found: Comparison) -> dict[str, Any]:
     conclusion, trials, noise = found.conclusion, found.trials, found.conclusion.noise
     resumes = {side: gap and asdict(gap) for side, gap in conclusion.resumes.items()}
-    sandbox = found.protection and {"read_only": found.protection.read_only, "limits": LIMITS}
     return {
         "verdict": conclusion.effect.value,
         "reason": conclusion.reason,
@@ -79,24 +78,38 @@ def as_json(found: Comparison) -> dict[str, Any]:
         "not_reached": found.not_reached,
         "apply_command": found.apply_command,
         "resumed_against_never_stopped": resumes or None,
-        "sandbox": sandbox,
+        "sandbox": sandbox_as_json(found.protection),
         "replicas_apart": {t.label: list(map(asdict, replicas.apart(t))) for t in trials[:2]},
-        "runs": [
-            {
-                "label": trial.label,
-                "fixes": list(trial.fixes),
-                "result": trial.result,
-                "error": trial.failure or None,
-                "ranks": sorted(trial.steps),
-                "steps": trial.length,
-                "resumed_after": trial.saved_after if trial.is_resumed else None,
-                "step_seconds": trial.step_seconds,
-                "recording_seconds": trial.recording_seconds,
-                "peak_memory": trial.peak_memory,
-            }
-            for trial in trials
-        ],
+        "runs": list(map(run_as_json, trials)),
     }
+
+
+def run_as_json(trial: Trial) -> dict[str, Any]:
+    return {
+        "label": trial.label,
+        "fixes": list(trial.fixes),
+        "result": trial.result,
+        "error": trial.failure or None,
+        "ranks": sorted(trial.steps),
+        "steps": trial.length,
+        "resumed_after": trial.saved_after if trial.is_resumed else None,
+        "step_seconds": trial.step_seconds,
+        "recording_seconds": trial.recording_seconds,
+        "peak_memory": trial.peak_memory,
+    }
+
+
+def sandbox_as_json(protection: Protection | None) -> dict[str, Any] | None:
+    return {"read_only": protection.read_only, "limits": LIMITS} if protection else None
+
+
+def sandbox_facts(protection: Protection | None) -> Iterator[str]:
+    if not protection:
+        yield "there was no sandbox: every run wrote in place"
+        return
+    for point, reason in protection.read_only.items():
+        yield f"{point} was read-only to the job, since the sandbox cannot cover it: {reason}"
+    yield LIMITS
 
 
 def _row(trial: Trial) -> tuple[str, ...]:
@@ -114,12 +127,7 @@ def _row(trial: Trial) -> tuple[str, ...]:
 def _facts(found: Comparison) -> Iterator[str]:
     yield from _findings(found.conclusion, found.trials)
     yield from _coverage(found)
-    if not found.protection:
-        yield "there was no sandbox: every run wrote in place"
-        return
-    for point, reason in found.protection.read_only.items():
-        yield f"{point} was read-only to the job, since the sandbox cannot cover it: {reason}"
-    yield LIMITS
+    yield from sandbox_facts(found.protection)
 
 
 def _coverage(found: Comparison) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from torch_overlay.compare import differences
-from torch_overlay.jobs.trials import KINDS, Spot, Trial
+from torch_overlay.jobs.trials import KINDS, Spot, Summary, Trial
 
 _UNWRAPPED = "unwrapped"  # as `recorder.labels` has it
 
@@ -21,7 +21,7 @@ class Apart:
 
 def apart(trial: Trial) -> list[Apart]:
     found: dict[str, Apart] = {}
-    groups = _groups(trial)
+    groups = groups_of(trial)
     for step in sorted({spot.step for spot in trial.tensors if spot.step <= trial.length}):
         for kind in KINDS[:-1]:  # ranks may well keep buffers of their own
             for (name, _), ranks in groups.items():
@@ -30,11 +30,17 @@ def apart(trial: Trial) -> list[Apart]:
     return list(found.values())
 
 
+def differ(one: Summary | None, other: Summary | None) -> bool:
+    """Beyond rounding, since tensor parallelism computes some replicas on each rank."""
+    relative = differences.distance(one, other)
+    return relative is not None and relative > max(1e-6, one.precision if one else 0)
+
+
 def are_seen(trial: Trial) -> bool:
-    return any(len(ranks) > 1 for ranks in _groups(trial).values())
+    return any(len(ranks) > 1 for ranks in groups_of(trial).values())
 
 
-def _groups(trial: Trial) -> dict[tuple[str, str], list[int]]:
+def groups_of(trial: Trial) -> dict[tuple[str, str], list[int]]:
     """Parameters under no wrapper count as replicas if every one of them starts out as one."""
     groups = defaultdict(list)
     for (rank, name), group in trial.replicas.items():
@@ -49,10 +55,8 @@ def _groups(trial: Trial) -> dict[tuple[str, str], list[int]]:
 def _unequal(
     trial: Trial, step: int, kind: str, name: str, ranks: list[int]
 ) -> tuple[int, int] | None:
-    """Beyond rounding, since tensor parallelism computes some replicas on each rank."""
     first, *others = (trial.tensors.get(Spot(step, kind, rank, name)) for rank in ranks)
     for rank, other in zip(ranks[1:], others, strict=True):
-        relative = differences.distance(first, other)
-        if relative is not None and relative > max(1e-6, first.precision if first else 0):
+        if differ(first, other):
             return ranks[0], rank
     return None

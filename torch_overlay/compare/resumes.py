@@ -14,7 +14,8 @@ def decide(resumed: Inquiry, never_stopped: Inquiry) -> Conclusion:
         return found
     sides = {"stock": (), "patched": resumed.names}
     stock = resumed.runs[()][0]
-    if lack := _why_no_resume(stock):
+    if lack := why_no_resume(stock):
+        lack = f"nothing differs, but {lack}"
         is_same = found.effect is Effect.SAME
         return replace(found, effect=Effect.INCONCLUSIVE, reason=lack) if is_same else found
     if found.effect is Effect.CHANGED:
@@ -31,10 +32,10 @@ def decide(resumed: Inquiry, never_stopped: Inquiry) -> Conclusion:
     return replace(found, resumes=gaps)
 
 
-def _why_no_resume(trial: Trial) -> str:
+def why_no_resume(trial: Trial) -> str:
     if not trial.is_resumed:
         return (
-            f"nothing differs, but the job saved no checkpoint in {trial.length} steps: "
+            f"the job saved no checkpoint in {trial.length} steps: "
             "have it save sooner, or raise --step-limit"
         )
     fresh: dict[tuple[int, str], Summary] = {}
@@ -42,10 +43,10 @@ def _why_no_resume(trial: Trial) -> str:
     for spot, summary in trial.tensors.items():
         if spot.kind == KINDS[0]:
             is_fresh = spot.step <= (trial.saved_after or 0)
-            (fresh if is_fresh else again)[spot.rank, spot.parameter] = summary
+            (fresh if is_fresh else again).setdefault((spot.rank, spot.parameter), summary)
     if all(differences.distance(fresh.get(key), again[key]) is None for key in again):
         return (
-            "nothing differs, but the job began afresh when it was started again: "
+            "the job began afresh when it was started again: "
             "have it resume from its last checkpoint if there is one"
         )
     return ""

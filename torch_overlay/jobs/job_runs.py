@@ -5,9 +5,10 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 
 from torch_overlay.errors import OverlayError
@@ -16,10 +17,11 @@ from torch_overlay.explain.logs import LogEntry
 from torch_overlay.jobs import keeper_link, ownership, protection, recorder, trials
 from torch_overlay.jobs.keeper_link import Ask
 from torch_overlay.jobs.nodes import Nodes
+from torch_overlay.jobs.partings import Lookout, Parting
 from torch_overlay.jobs.protection import Protection
 from torch_overlay.jobs.recorder import settings
 from torch_overlay.jobs.recorder.settings import Orders
-from torch_overlay.jobs.trials import Records, Trial
+from torch_overlay.jobs.trials import Note, Records, Trial
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.planning import plan
 from torch_overlay.planning.trees import ChangedTree
@@ -32,6 +34,8 @@ _GRACE = 5  # seconds for a rank that takes no steps, once the others have waite
 _LEAST_PATIENCE = 30  # seconds
 _ECHO = re.compile(r"Connection (closed|reset) by peer|ChildFailedError|ProcessRaisedException")
 _ENDED, _ELSEWHERE = "exit status 0", "it failed on another node"
+_PARTED = "its ranks were about to enter different collectives"
+_RACE = re.compile(rb"torch-overlay: (?:rank (\d+)|the job) is stopped by a (race.*)")
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class UsersJob:
     timeout: int  # seconds without a step
     logs: Path | None = None  # a folder in which to keep each run's output
     keep: Path | None = None  # and one for what each run wrote
+    # Only `check` has this. It tells which partings of the ranks are not to end the job.
+    is_waived: Callable[[Parting], bool] | None = None
 
 
 @dataclass(frozen=True)
@@ -103,7 +109,8 @@ class Launcher:
 
     def _prepare(self, names: Sequence[str], goal: str) -> tuple[Path, Orders]:
         planned = plan.make(self.stock, self.catalog, [self.catalog.get(name) for name in names])
-        planned.refuse_conflicts(self.torch.version)
+        if names:
+            planned.refuse_conflicts(self.torch.version)
         changes = plan.view(self.torch.tree, self.stock, planned)
         view = views.create(self.torch.root, changes, self.folder, Path(recorder.__file__).parent)
         return view, Orders(
@@ -118,6 +125,7 @@ class Launcher:
             boot=settings.boot() if self.protection else "",
             has_peers=self.nodes.count > 1,
             resume_from=None,
+            checks=self.job.is_waived is not None,
         )
 
     def _start(self, run: _RunSetup, orders: Orders) -> Trial:
@@ -126,9 +134,13 @@ class Launcher:
             folder, orders = Path(made), orders._replace(folder=made)
             (folder / settings.SETTINGS).write_text(json.dumps(orders._asdict()))
             log_start = run.log.stat().st_size
+            lookout = self._lookout(folder)
             try:
                 run.ask("start", self.job.command, run.variables | {settings.FOLDER: made}, run.log)
-                ending = self._follow(run, orders)
+                ending = self._follow(run, orders, lookout)
+                if lookout:
+                    _note_partings(lookout, orders, self.nodes.index)
+                    _note_a_race(run.log, log_start, orders, self.nodes.index)
                 return self._conclude(run, orders, ending, log_start)
             finally:
                 run.ask("stop")
@@ -136,13 +148,22 @@ class Launcher:
                     if start.get("store"):
                         run.ask("remove", start["store"])
 
-    def _follow(self, run: _RunSetup, orders: Orders) -> str:
+    def _lookout(self, folder: Path) -> Lookout | None:
+        """The first node follows the ranks of all."""
+        if not self.job.is_waived:
+            return None
+        every = [Path(each) for each in self.nodes.exchange(str(folder))]
+        return Lookout([folder] if self.nodes.index else every, self.job.is_waived)
+
+    def _follow(self, run: _RunSetup, orders: Orders, lookout: Lookout | None) -> str:
         """Waits until there is no more to record. Returns how the job ended, if it did."""
         folder = Path(orders.folder)
         heard_at, seen, told = time.monotonic(), (0, 0), 0
         while True:
             status = run.ask("status")
             _refuse_if_asked(folder)
+            if lookout and lookout.look():
+                return _PARTED
             steps, done = trials.names_in(folder, "step"), set(trials.names_in(folder, "done"))
             if (len(steps), len(done)) != seen:
                 heard_at, seen = time.monotonic(), (len(steps), len(done))
@@ -198,6 +219,27 @@ def _refuse_if_asked(folder: Path) -> None:
         if text.endswith("\n"):
             kind, _, subject = text.strip().partition(" ")
             raise protection.refusal(kind, subject)
+
+
+def _note_partings(lookout: Lookout, orders: Orders, node: int) -> None:
+    for number, calls in enumerate(filter(None, [lookout.look(), *lookout.waived])):
+        step = min(each.step for each in calls)
+        note = Note("parting", calls[0].rank, step, {"calls": list(map(asdict, calls))})
+        orders.write(f"note-{node}-0-{number}", note._asdict())
+
+
+def _note_a_race(log: Path, start: int, orders: Orders, node: int) -> None:
+    """The simulated device reports one as it ends the rank, with its later lines indented."""
+    with log.open("rb") as file:
+        file.seek(start)
+        found = next(filter(None, map(_RACE.search, file)), None)
+        if not found:
+            return
+        lines = [found[2], *takewhile(lambda line: line.startswith(b"  "), file)]
+    rank, report = int(found[1] or 0), b" ".join(map(bytes.strip, lines)).decode(errors="replace")
+    steps = [each[1] for each in trials.names_in(Path(orders.folder), "step") if each[0] == rank]
+    note = Note("race", rank, max(steps, default=0), {"report": report})
+    orders.write(f"note-{node}-0", note._asdict())
 
 
 def _failure(trial: Trial, orders: Orders, ending: str, error: LogEntry | None) -> str:

@@ -35,6 +35,15 @@ class Spot(NamedTuple):
     parameter: str
 
 
+class Note(NamedTuple):
+    """Something that was seen for `check`: see `recorder.probes`."""
+
+    topic: str
+    rank: int
+    step: int  # the steps that the rank had finished
+    content: dict[str, Any]
+
+
 @dataclass(frozen=True)
 class Trial:
     label: str
@@ -54,6 +63,10 @@ class Trial:
     saved_after: int | None = None  # the step that its first save followed
     saved_to: str = ""
     is_resumed: bool = False  # the steps after that save are those of a second start
+    notes: tuple[Note, ...] = ()
+
+    def notes_on(self, topic: str) -> list[Note]:
+        return [note for note in self.notes if note.topic == topic]
 
     @property
     def length(self) -> int:
@@ -121,6 +134,7 @@ def read(records: Records, label: str, fixes: tuple[str, ...]) -> Trial:
         idle=tuple(sorted({each for _, idle in of_kind(records, "idle") for each in idle})),
         saved_after=saves[0][0] if saves else None,
         saved_to=saves[0][1] if saves else "",
+        notes=tuple(Note(**note) for _, note in of_kind(records, "note")),
     )
 
 
@@ -130,6 +144,7 @@ def continued(first: Trial, second: Trial) -> Trial:
     tensors = {spot: summary for spot, summary in first.tensors.items() if spot.step <= offset}
     for spot, summary in second.tensors.items():
         tensors[spot._replace(step=spot.step + offset)] = summary
+    later_notes = [note._replace(step=note.step + offset) for note in second.notes]
     ran = {*first.exercised, *second.exercised}
     stepping = [rank for rank, count in first.steps.items() if count]
     return replace(
@@ -142,6 +157,7 @@ def continued(first: Trial, second: Trial) -> Trial:
         reached=first.reached | second.reached,
         idle=second.idle,
         is_resumed=True,
+        notes=(*first.notes, *later_notes),
     )
 
 

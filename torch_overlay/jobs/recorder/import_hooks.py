@@ -61,3 +61,17 @@ def after_call(owner: Any, name: str, action: Callable[..., None]) -> None:
         return result
 
     setattr(owner, name, call_and_act)
+
+
+def before_call(owner: Any, name: str, action: Callable[..., None]) -> None:
+    """The action gets the arguments."""
+    function = getattr(owner, name, None)
+    if function is None:
+        return
+
+    @functools.wraps(function)
+    def act_and_call(*args: Any, **kwargs: Any) -> Any:
+        action(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    setattr(owner, name, act_and_call)

@@ -47,13 +47,13 @@ class Labels:
         """One that is in no module, such as a master copy, is named after its place."""
         self._forget_dead_models(set(map(id, params)))
         new = {id(param): param for param in params if param not in self}
-        modules = _live_modules()
+        modules = live_modules()
         groups = dict(pair for module in modules for pair in _wrapper_groups(module))
         first_place = len(self.names)
 
         def label(key: int, name: str, model: Model | None) -> None:
             param = new.pop(key)
-            replicas = groups[key] if key in groups else _mesh_group(param)
+            replicas = groups[key] if key in groups else mesh_group(param)
             self._labels[key] = Label(name, replicas, model)
             self.names.add(name)
             self._params.append(param)
@@ -78,7 +78,7 @@ class Labels:
 
 def buffers(model: Model) -> Iterator[tuple[str, Any]]:
     root = model.root()
-    for prefix, module in _modules_in(root, "", set()) if root is not None else ():
+    for prefix, module in modules_in(root, "", set()) if root is not None else ():
         for name, buffer in module._buffers.items():
             if buffer is not None and not torch.nn.parameter.is_lazy(buffer):
                 yield prefix + name + model.suffix, buffer
@@ -86,15 +86,23 @@ def buffers(model: Model) -> Iterator[tuple[str, Any]]:
 
 def _models(modules: list[Any], places: dict[int, int]) -> list[tuple[Any, list[tuple[int, str]]]]:
     """Each outermost module with the names that it has for these parameters, the largest first."""
-    shards = dict(pair for module in modules for pair in _fsdp2_shards(module))
-    children = {id(child) for module in modules for child in module._modules.values()}
+    shards = dict(pair for module in modules for pair in fsdp2_shards(module))
     models = []
-    for root in (module for module in modules if id(module) not in children):
-        found = [(id(p), name) for name, p in _named(root, shards) if id(p) in places]
+    for root in outermost(modules):
+        found = [(id(p), name) for name, p in named_parameters(root, shards) if id(p) in places]
         if found:
             order = -len(found), places[found[0][0]], -len(list(root.modules()))
             models.append((order, root, found))
     return [(root, found) for _, root, found in sorted(models, key=lambda model: model[0])]
+
+
+def without_wrappers(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in _WRAPPED)
+
+
+def outermost(modules: list[Any]) -> list[Any]:
+    children = {id(child) for module in modules for child in module._modules.values()}
+    return [module for module in modules if id(module) not in children]
 
 
 def parts(name: str, param: Any, tensor: Any) -> Iterator[tuple[str, Any]]:
@@ -105,12 +113,12 @@ def parts(name: str, param: Any, tensor: Any) -> Iterator[tuple[str, Any]]:
         return
     for index, info in enumerate(infos):
         if info.in_shard:
-            own = ".".join(part for part in param._fqns[index].split(".") if part not in _WRAPPED)
+            own = without_wrappers(param._fqns[index])
             start, end = info.offset_in_shard, info.offset_in_shard + info.numel_in_shard
             yield name.replace("_flat_param", own), None if tensor is None else tensor[start:end]
 
 
-def _live_modules() -> list[Any]:
+def live_modules() -> list[Any]:
     """A search, so that no module has to be hooked as it is built or run."""
     was_frozen = gc.get_freeze_count()
     gc.unfreeze()
@@ -120,58 +128,68 @@ def _live_modules() -> list[Any]:
     return [module for module in found if "_modules" in vars(module)]
 
 
-def _named(root: Any, shards: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
-    for prefix, module in _modules_in(root, "", set()):
+def named_parameters(root: Any, shards: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
+    for prefix, module in modules_in(root, "", set()):
         for name, param in module._parameters.items():
             yield prefix + name, shards.get((id(module), name), param)
 
 
-def _modules_in(module: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+def modules_in(module: Any, prefix: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
     """Wrappers leave no trace in a prefix."""
     seen.add(id(module))
     yield prefix, module
     for name, child in module._modules.items():
         is_wrapped = name in _WRAPPED or isinstance(module, DistributedDataParallel)
         if child is not None and id(child) not in seen:
-            yield from _modules_in(child, prefix if is_wrapped else f"{prefix}{name}.", seen)
+            yield from modules_in(child, prefix if is_wrapped else f"{prefix}{name}.", seen)
 
 
-def _fsdp2_shards(module: Any) -> Iterator[tuple[tuple[int, str], Any]]:
+def fsdp2_shards(module: Any) -> Iterator[tuple[tuple[int, str], Any]]:
     """While a unit is unsharded, its modules do not hold what the optimizer has."""
-    if hasattr(type(module), "_get_fsdp_state"):
-        state = module._get_fsdp_state()
-        groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
-        for each in (each for group in groups if group for each in group.fsdp_params):
+    for group in fsdp2_groups(module):
+        for each in group.fsdp_params:
             yield (id(each._module_info.module), each._module_info.param_name), each.sharded_param
+
+
+def fsdp2_groups(module: Any) -> list[Any]:
+    if not hasattr(type(module), "_get_fsdp_state"):
+        return []
+    state = module._get_fsdp_state()
+    groups = getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]
+    return [group for group in groups if group]
+
+
+def is_fsdp1(module: Any) -> bool:
+    return "sharding_strategy" in vars(module) and "process_group" in vars(module)
 
 
 def _wrapper_groups(module: Any) -> Iterator[tuple[int, str]]:
     state = vars(module)
     if isinstance(module, DistributedDataParallel) and "process_group" in state:
-        group = _key(_ranks_of(module.process_group))
+        group = group_key(ranks_of(module.process_group))
         for name, param in module.module.named_parameters():
             yield id(param), SHARDED if name in module.parameters_to_ignore else group
-    elif "sharding_strategy" in state and "process_group" in state:  # FSDP1
+    elif is_fsdp1(module):
         is_whole = module.sharding_strategy.name == "NO_SHARD"
         peers = state.get("_inter_node_pg") or (module.process_group if is_whole else None)
         for flat in module.params:
             for param in (flat, *(getattr(flat, "_params", None) or ())):
-                yield id(param), SHARDED if peers is None else _key(_ranks_of(peers))
+                yield id(param), SHARDED if peers is None else group_key(ranks_of(peers))
 
 
-def _mesh_group(param: Any) -> str:
+def mesh_group(param: Any) -> str:
     if not hasattr(param, "device_mesh"):
         return UNWRAPPED
     place = param.device_mesh.get_coordinate()
     if place is None:
         return SHARDED
     along = (slice(None) if p.is_replicate() else place[n] for n, p in enumerate(param.placements))
-    return _key(param.device_mesh.mesh[tuple(along)].flatten().tolist())
+    return group_key(param.device_mesh.mesh[tuple(along)].flatten().tolist())
 
 
-def _ranks_of(group: Any) -> list[int]:
+def ranks_of(group: Any) -> list[int]:
     return list(getattr(dist.distributed_c10d, "_pg_group_ranks", {}).get(group, ()))
 
 
-def _key(ranks: Sequence[int]) -> str:
+def group_key(ranks: Sequence[int]) -> str:
     return f"{min(ranks)} to {max(ranks)}, {len(ranks)} ranks" if len(ranks) > 1 else SHARDED

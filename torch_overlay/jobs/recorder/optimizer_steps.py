@@ -23,9 +23,9 @@ import torch
 import torch.distributed as dist
 
 from . import import_hooks, labels, settings, summaries
+from .callers import not_compiled
 from .milestones import Milestones
-
-_not_compiled = getattr(torch, "_disable_dynamo", lambda function: function)
+from .probes import Probes
 
 
 @dataclass
@@ -49,6 +49,7 @@ class Recording:
         self.stepping: Any = None
         self.is_done = False
         self.seconds = 0.0  # spent on the present call's summaries
+        self.probes = Probes(orders, self.labels, self._position) if orders.checks else None
 
     def install(self) -> None:
         if "RANK" in os.environ:
@@ -58,6 +59,12 @@ class Recording:
         if dist.is_available():
             import_hooks.after_call(dist.distributed_c10d, "_update_default_pg", self._join)
         self.milestones.install()
+        if self.probes:
+            self.probes.install()
+
+    def _position(self) -> tuple[int, int]:
+        """The rank, and the steps that it has finished."""
+        return self.rank, self.step - (self.stepping is not None)
 
     def _join(self, result: Any, group: Any) -> None:
         if group is None:
@@ -90,7 +97,7 @@ class Recording:
         vars(recorded)["is_recorded"] = True
         type(optimizer).step = recorded
 
-    @_not_compiled
+    @not_compiled
     def _begin(self, optimizer: Any, has_closure: bool) -> dict[str, Any] | None:
         if self.stepping is not None:
             if self.stepping is not optimizer:  # it works for another, which is recorded
@@ -110,23 +117,27 @@ class Recording:
         if any(param not in self.labels for param in _params(optimizer)):
             self._label_all()
         self.stepping, self.seconds, tensors = optimizer, 0.0, {}
-        if not self._names(optimizer) <= self.trained:
+        # `check` judges the weights that a step computed with: a job may sync them after the last.
+        if not self._names(optimizer) <= self.trained or (self.probes and self._is_watched()):
             tensors["initial weight"] = self._sum_up(self._parts(optimizer, lambda param: param))
         if not has_closure and self._is_watched():  # a closure is what computes the gradients
             tensors["gradient"] = self._sum_up(self._parts(optimizer, lambda param: param.grad))
         return tensors
 
-    @_not_compiled
+    @not_compiled
     def _end(self, optimizer: Any, tensors: dict[str, Any]) -> None:
         replicas = {}
         if self._is_watched() or tensors:
             if "gradient" not in tensors:
                 tensors["gradient"] = self._sum_up(self._parts(optimizer, lambda p: p.grad))
-            tensors["weight"] = self._sum_up(self._parts(optimizer, lambda param: param))
+            if self._needs_new_weights():
+                tensors["weight"] = self._sum_up(self._parts(optimizer, lambda param: param))
             tensors["buffer"] = self._sum_up(self._buffers(optimizer))
             for param in _params(optimizer):
                 for name, _ in labels.parts(self.labels[param].name, param, None):
                     replicas[name] = self.labels[param].replicas
+            if self.probes:
+                self.probes.after_step(list(_params(optimizer)), self._optimized())
         self.trained |= self._names(optimizer)
         self.calls += 1
         record = {"tensors": tensors, "replicas": replicas, "torch": torch.__path__[0]}
@@ -135,8 +146,16 @@ class Recording:
         if all(age.last_call in (0, self.step) for age in self.optimizers.values()):
             self._finish_if_enough()
 
+    def _needs_new_weights(self) -> bool:
+        """`check` sees them as the next step begins, which will do unless it compares two runs."""
+        orders = self.orders
+        return not orders.checks or orders.goal != settings.STEPS or orders.resume_from is not None
+
     def _label_all(self) -> None:
-        self.labels.add([param for each in list(self.optimizers) for param in _params(each)])
+        self.labels.add(self._optimized())
+
+    def _optimized(self) -> list[Any]:
+        return [param for each in list(self.optimizers) for param in _params(each)]
 
     def _names(self, optimizer: Any) -> set[str]:
         return {self.labels[param].name for param in _params(optimizer)}
@@ -190,6 +209,8 @@ class Recording:
             self.orders.write(f"done-{self.rank}", {})
         # A rank that still waits for an optimizer of its own needs this one in its collectives.
         if self.is_done and self._ranks_with("idle") <= self._ranks_with("done"):
+            if self.probes:
+                self.probes.before_halt()
             self.orders.halt()
 
     def _ranks_with(self, kind: str) -> set[str]:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, NoReturn
 FOLDER = "TORCH_OVERLAY_RECORDS"  # the variable that names it
 SETTINGS, REFUSAL = "settings.json", "refusal"  # files in it
 REMOTE_START, OTHER_NODES, OBJECT_STORE = "start", "nodes", "store"  # a refusal's first word
+CALLS = "calls-"  # and a rank: the file with a line for each of its collectives
+HALT = "halt"  # the call in the last line, if the rank has taken all its steps
 # How far a run goes: for some steps, to the job's next save, or for some steps after that.
 STEPS, TO_SAVE, PAST_SAVE = "steps", "to save", "past save"
 
@@ -26,6 +28,7 @@ class Orders(NamedTuple):
     boot: str  # tells this machine from others
     has_peers: bool  # whether the other nodes have launchers of their own
     resume_from: str | None  # what the run before this one saved
+    checks: bool = False  # whether to record what `check` needs
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, f"{name}.json")

@@ -28,6 +28,13 @@ def local(tensor: Any) -> Any:
     return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
+def is_readable(tensor: Any) -> bool:
+    """FSDP frees the storage under tensors that it leaves in place."""
+    if tensor is None or tensor.is_meta or not tensor.numel():
+        return False
+    return bool(getattr(tensor, "untyped_storage", tensor.storage)().size())
+
+
 def summary(tensor: Any) -> list[float]:
     checksum, squares, first, second = 0, 0.0, 0.0, 0.0
     for index, (bits, square, one, other) in enumerate(_sums(tensor)):

@@ -1,0 +1,279 @@
+"""Jobs with a silent fault, each of which has a healthy twin. See `ranks` for the command line.
+
+`side_by_side` trains many small models in one job. Each one's names begin with its function's.
+"""
+
+import contextlib
+import itertools
+import os
+from dataclasses import dataclass
+
+import ranks
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from ranks import IS_FAULTY
+from torch import nn
+from torch.distributed import fsdp
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+
+def named(name, *layers):
+    model = nn.Sequential()
+    model.add_module(name, nn.Sequential(*layers or (nn.Linear(8, 8), nn.Linear(8, 8))))
+    return model
+
+
+def batch():
+    generator = torch.Generator().manual_seed(dist.get_rank())
+    return torch.randn(4, 8, generator=generator)
+
+
+def fsdp1(model, **options):
+    return fsdp.FullyShardedDataParallel(model, device_id=torch.device("cpu"), **options)
+
+
+def grid(*shape):
+    return init_device_mesh("cpu", shape, mesh_dim_names=("replicate", "shard"))
+
+
+def trainer(model, optimizer=None, forward=None, after=lambda: None):
+    optimizer = optimizer or torch.optim.AdamW(model.parameters())
+
+    def step():
+        optimizer.zero_grad()
+        (forward or model)(batch()).square().mean().backward()
+        optimizer.step()
+        after()
+
+    return step
+
+
+def seeds():
+    torch.manual_seed(dist.get_rank() * IS_FAULTY)
+    model = named("seeds")
+    model.seeds[1].requires_grad_(False)
+    return trainer(
+        fully_shard(model, mesh=grid(2, 2)), torch.optim.SGD(model.seeds[0].parameters())
+    )
+
+
+def bypassed():
+    model = DDP(named("bypassed"))
+    return trainer(model, forward=model.module if IS_FAULTY else model)
+
+
+def rates():
+    model = DDP(named("rates"))
+    rate = 0.1 + 0.1 * dist.get_rank() * IS_FAULTY
+    return trainer(model, torch.optim.SGD(model.parameters(), rate))
+
+
+def statistics():
+    model = named("statistics", nn.Linear(8, 8), nn.BatchNorm1d(8))
+    return trainer(fully_shard(model) if IS_FAULTY else DDP(model))
+
+
+def _tied(name):
+    model = named(name, nn.Linear(8, 8, bias=False), nn.Linear(8, 8, bias=False))
+    model[0][1].weight = model[0][0].weight
+    return model
+
+
+def meta_ties():
+    with torch.device("meta") if IS_FAULTY else contextlib.nullcontext():
+        model = _tied("meta_ties")
+    return trainer(fsdp1(model, use_orig_params=True))
+
+
+def emptied_ties():
+    with torch.device("meta"):
+        model = _tied("emptied_ties")
+    for param in model.to_empty(device="cpu").parameters():
+        nn.init.normal_(param)
+    if not IS_FAULTY:
+        model[0][1].weight = model[0][0].weight
+    return trainer(fsdp1(model))
+
+
+def unit_ties():
+    model = _tied("unit_ties")
+    if IS_FAULTY:
+        fully_shard(model[0][0])
+    return trainer(fully_shard(model))
+
+
+def drawn():
+    with torch.device("meta"):
+        model = fully_shard(named("drawn", nn.Linear(8, 8, bias=False), nn.LayerNorm(8)))
+    model.to_empty(device="cpu")
+    torch.manual_seed(0 if IS_FAULTY else dist.get_rank())
+    for layer in model.drawn:
+        layer.reset_parameters()
+    return trainer(model)
+
+
+def _early(model, shard):
+    optimizer = torch.optim.AdamW(model.parameters()) if IS_FAULTY else None
+    return trainer(shard(model), optimizer)
+
+
+def early2():
+    return _early(named("early2"), fully_shard)
+
+
+def early1():
+    return _early(named("early1"), fsdp1)
+
+
+def held():
+    model = fully_shard(named("held"))
+    model.set_requires_gradient_sync(not IS_FAULTY)
+    return trainer(model)
+
+
+@dataclass
+class Output:
+    value: torch.Tensor
+
+
+class Boxing(nn.Module):
+    def forward(self, x):
+        return Output(x)
+
+
+def static():
+    model = DDP(named("static", nn.Linear(8, 8), Boxing()), static_graph=IS_FAULTY)
+    return trainer(model, forward=lambda x: model(x).value)
+
+
+def checkpoints():
+    model = DDP(named("checkpoints", nn.Linear(8, 8), nn.BatchNorm1d(8)))
+    key = "rng" if IS_FAULTY else f"rng_{dist.get_rank()}"
+
+    def save_and_load():
+        own = torch.Generator().manual_seed(dist.get_rank()).get_state()
+        state = {"model": model.state_dict(), key: own, "progress": {"epoch": 1, "best": 0.5}}
+        dcp.save(state | {"optimizer": {"rate": 1.0}}, checkpoint_id="saved")
+        state["progress"] = {"epoch": 0} if IS_FAULTY else {"epoch": 0, "best": None}
+        dcp.load(state, checkpoint_id="saved")
+
+    return trainer(model, after=save_and_load)
+
+
+def meant():
+    """Healthy in both twins: an untied weight, a table of equal rows, and an update by hand."""
+    model = _tied("meant").append(nn.Linear(8, 8, bias=False))
+    model[0][1].weight = nn.Parameter(model[0][0].weight.detach().clone())
+    model[1].weight.data = torch.arange(8.0).repeat(8, 1)
+    weight = fully_shard(model)[0][0].weight
+
+    @torch.no_grad()
+    def update():
+        weight.sub_(weight.grad, alpha=1e-3)
+
+    return trainer(model, torch.optim.SGD(list(model.parameters())[1:]), after=update)
+
+
+def side_by_side():
+    makers = [seeds, bypassed, rates, statistics, meta_ties, emptied_ties, unit_ties, drawn]
+    steps = []
+    for make in [*makers, early2, early1, held, static, checkpoints, meant]:
+        torch.manual_seed(0)
+        steps.append(make())
+    for step in itertools.cycle(steps):
+        step()
+
+
+class Routed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.vision, self.text = nn.Linear(8, 8), nn.Linear(8, 8)
+        self.experts = nn.ModuleList(nn.Linear(8, 8) for _ in range(2))
+
+    def forward(self, x, has_image=True, experts=(0, 1)):
+        x = self.text(self.vision(x) if has_image else x)  # the line of the units
+        return sum(self.experts[number](x) for number in experts)
+
+
+def _routed(model, **routing):
+    """The second rank goes its own way in the second step."""
+    trainer(model, optimizer := torch.optim.SGD(model.parameters()))()
+    own = routing if dist.get_rank() == 1 and IS_FAULTY else {}
+    step = trainer(model, optimizer, lambda x: model(x, **own))
+    while True:
+        step()
+
+
+def skipped_unit():
+    model = Routed()
+    for unit in (model.vision, model.text, model):
+        fully_shard(unit)
+    _routed(model, has_image=False)
+
+
+def skipped_unit1():
+    _routed(
+        fsdp1(Routed(), auto_wrap_policy=fsdp.wrap.ModuleWrapPolicy([nn.Linear])), has_image=False
+    )
+
+
+def experts():
+    model = fully_shard(Routed())
+    own = [dist.get_rank()] if IS_FAULTY else [0, 1]
+    step = trainer(model, forward=lambda x: model(x, experts=own))
+    while True:
+        step()
+
+
+def skipped_backward():
+    model = DDP(named("ddp"))
+    optimizer = torch.optim.SGD(model.parameters())
+    for step in itertools.count(1):
+        loss = model(batch()).sum()
+        if (step, dist.get_rank()) != (3, 1):
+            loss.backward()
+        optimizer.step()
+
+
+def resuming():
+    """The faulty twin does not restore the random state that its dropout draws from."""
+    model = fully_shard(named("resuming", nn.Linear(8, 8), nn.Dropout(), nn.Linear(8, 8)))
+    optimizer = torch.optim.AdamW(model.parameters())
+    step, key = trainer(model, optimizer), f"rng_{dist.get_rank()}"
+
+    def state():
+        weights, moments = get_state_dict(model, optimizer)
+        return {"model": weights, "optimizer": moments, key: torch.get_rng_state()}
+
+    if os.path.exists("latest/.metadata"):
+        dcp.load(saved := state(), checkpoint_id="latest")
+        set_state_dict(
+            model, optimizer, model_state_dict=saved["model"], optim_state_dict=saved["optimizer"]
+        )
+        if not IS_FAULTY:
+            torch.set_rng_state(saved[key])
+    for number in itertools.count(1):
+        step()
+        if number % 2 == 0:
+            dcp.save(state(), checkpoint_id="latest")
+
+
+def racing():
+    model, side = DDP(named("racing").cuda()), torch.cuda.Stream()
+    optimizer = torch.optim.SGD(model.parameters())
+    for step in itertools.count(1):
+        with torch.cuda.stream(side):
+            x = batch().cuda() * 2
+        if step != 2 or not IS_FAULTY:
+            torch.cuda.current_stream().wait_stream(side)
+        model(x).sum().backward()
+        optimizer.step()
+        torch.cuda.synchronize()
+
+
+if __name__ == "__main__":
+    ranks.start(globals())

@@ -1,0 +1,1 @@
+"""Runs a user's job on torch as it is, and finds the faults that raise no error."""

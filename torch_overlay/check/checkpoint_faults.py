@@ -1,0 +1,127 @@
+"""Findings about checkpoints: what a save drops, what a load skips, and an inexact resume. Pure."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from torch_overlay.check.findings import FaultKind, Finding, module_of, plain
+from torch_overlay.compare import differences
+from torch_overlay.compare.differences import Noise
+from torch_overlay.jobs.trials import Note, Trial
+
+_OWN_KEY = (
+    'Put the rank in the key, as in f"rng_{rank}", or save a DTensor. If the ranks should agree '
+    "on it, sync it first."
+)
+_MAKE_ROOM = (
+    "A load reads only the keys that the object already has. Give it a placeholder for each, and "
+    "take an optimizer's state from get_optimizer_state_dict, which does so."
+)
+_SAME_NAMES = (
+    "Load into the module that was saved, under the same wrappers, or load before wrapping it. "
+    "With strict=True the load would raise."
+)
+_SAVE_IT_ALL = {
+    "initial weight": "Save and load the whole model, and check that the load's keys match.",
+    "gradient": "Save and restore each rank's random state and its place in the data.",
+    "weight": "Save and restore the optimizer's state, the learning-rate schedule and the scaler.",
+    "buffer": "Save and restore this buffer on every rank.",
+}
+_WHOLE_PART = re.compile("optim|sched", re.IGNORECASE)
+
+
+def find(trial: Trial) -> Iterator[Finding]:
+    yield from _lost_state(trial)
+    yield from _unread_keys(trial)
+    yield from _dropped_keys(trial)
+
+
+def _lost_state(trial: Trial) -> Iterator[Finding]:
+    # DDP keeps only the first rank's buffers anyway, and unsynced ones are a finding of their own.
+    buffers = {plain(spot.parameter) for spot in trial.tensors if spot.kind == "buffer"}
+    copies: dict[tuple[str, str], dict[int, int]] = defaultdict(dict)
+    steps = {}
+    for note in trial.notes_on("save"):
+        steps[note.content["save"]] = note.step
+        for key, digest in note.content["digests"].items():
+            copies[note.content["save"], key][note.rank] = digest
+    message = "ranks save different values under one key, and the checkpoint keeps only one"
+    seen = set()
+    for (save, key), digests in copies.items():
+        if len(set(digests.values())) > 1 and key not in seen and buffers.isdisjoint(_tails(key)):
+            seen.add(key)
+            kind, ranks = FaultKind.RANK_STATE_LOST, tuple(sorted(digests))
+            yield Finding(kind, steps[save], ranks, message, _OWN_KEY, key)
+
+
+def _tails(key: str) -> Iterator[str]:
+    while key:
+        yield key
+        key = key.partition(".")[2]
+
+
+def _unread_keys(trial: Trial) -> Iterator[Finding]:
+    """A key counts as read if any load on any rank reads it."""
+    loads: dict[str, list[Note]] = defaultdict(list)
+    for note in trial.notes_on("load"):
+        loads[note.content["checkpoint"]].append(note)
+    message = "the checkpoint has a key that the object which is loaded lacks, so it is never read"
+    for notes in loads.values():
+        ranks = tuple(sorted({note.rank for note in notes}))
+        for key, (path, _) in notes[0].content["unread"].items():
+            if not all(key in note.content["unread"] for note in notes):
+                continue
+            if _was_meant(path, max(note.content["unread"][key][1] for note in notes)):
+                yield Finding(
+                    FaultKind.KEYS_NOT_LOADED, notes[0].step, ranks, message, _MAKE_ROOM, key
+                )
+
+
+def _was_meant(path: Sequence[str], depth: int) -> bool:
+    """A job may leave out a whole part of a checkpoint, as when it loads the model alone."""
+    is_leaf = depth >= len(path) - 1
+    if depth == 0:
+        return is_leaf and "." in path[0]  # of a model's state dict that was saved by itself
+    return is_leaf or depth > 1 or not _WHOLE_PART.search(path[depth])
+
+
+def _dropped_keys(trial: Trial) -> Iterator[Finding]:
+    seen: dict[str, list[Note]] = defaultdict(list)
+    for note in trial.notes_on("dropped"):
+        for key in note.content["keys"]:
+            seen[key].append(note)
+    for key, notes in seen.items():
+        ranks = tuple(sorted({note.rank for note in notes}))
+        message = f"as the job resumes, load_state_dict at {notes[0].content['line']} drops a key"
+        yield Finding(FaultKind.KEYS_NOT_LOADED, notes[0].step, ranks, message, _SAME_NAMES, key)
+
+
+def of_resume(resumed: Trial, whole: Trial, noise: Noise | None) -> Iterator[Finding]:
+    """What differs first. All that comes later follows from it."""
+    unsaved = set()
+    for note in whole.notes_on("model"):
+        unsaved |= {name for name, (_, is_saved) in note.content["buffers"].items() if not is_saved}
+    first = None
+    ranks: dict[str, list[int]] = defaultdict(list)
+    for each in differences.every(resumed, whole, noise):
+        is_after = each.step > (resumed.saved_after or 0)
+        if is_after and each.parameter and each.parameter not in unsaved and each.rank is not None:
+            first = first or (each.step, str(each.kind))
+            if (each.step, each.kind) == first:
+                ranks[each.parameter].append(each.rank)
+    if not first:
+        return
+    step, kind = first
+    what = {"initial weight": "loaded weights", "weight": "updated weights"}.get(kind, f"{kind}s")
+    message = f"the resumed job has other {what} than the job that never stopped"
+    for name, own in ranks.items():
+        fault, advice = FaultKind.RESUME_DIFFERS, _SAVE_IT_ALL[kind]
+        yield Finding(fault, step, tuple(own), message, advice, name, module_of(name))
+
+
+def of_failed_resume(resumed: Trial) -> Finding:
+    advice = "Look at the resumed start's output, which --logs keeps, with `torch-overlay explain`."
+    rank = resumed.error.rank if resumed.error else None
+    ranks = tuple(sorted(resumed.steps)) if rank is None else (rank,)
+    message = f"the job fails {resumed.failure}"
+    return Finding(FaultKind.RESUME_DIFFERS, resumed.length + 1, ranks, message, advice)

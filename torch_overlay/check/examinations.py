@@ -1,0 +1,111 @@
+"""Makes the runs that a check takes, and gathers what they show and what they cannot."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from torch_overlay.check import checkpoint_faults, collective_faults, model_faults, replica_faults
+from torch_overlay.check.findings import FaultKind, Finding, Waiver
+from torch_overlay.compare import differences, replicas, resumes
+from torch_overlay.jobs.job_runs import Launcher
+from torch_overlay.jobs.partings import Parting
+from torch_overlay.jobs.recorder import settings
+from torch_overlay.jobs.trials import MILESTONES, Trial
+
+_NO_STEP = (
+    "no step was seen: the job must step a torch.optim.Optimizer, in a Python that gets PYTHONPATH"
+)
+_ENDS_THE_JOB = (FaultKind.RACE, FaultKind.COLLECTIVES_DIFFER)
+
+
+@dataclass
+class Examination:
+    waivers: Sequence[Waiver]
+    trials: Sequence[Trial] = ()
+    findings: list[Finding] = field(default_factory=list)
+    waived: list[Finding] = field(default_factory=list)
+    failure: str = ""  # why the check did not get to its end
+    remarks: list[str] = field(default_factory=list)  # on what could not be judged
+
+    def waives(self, parting: Parting) -> bool:
+        return self._is_waived(collective_faults.of_parting(parting))
+
+    def run(self, launcher: Launcher, names: Sequence[str], *, across_a_save: bool) -> None:
+        """`names` are fixes to lay over the torch."""
+        self.trials = launcher.trials
+        trial = launcher.run(
+            "checked", names, settings.TO_SAVE if across_a_save else settings.STEPS
+        )
+        found = list(_faults_of(trial))
+        self.failure = _failure_of(trial)
+        has_ended_it = any(each.kind in _ENDS_THE_JOB for each in found)
+        if trial.is_resumed and trial.failure and not has_ended_it:
+            found.append(checkpoint_faults.of_failed_resume(trial))
+        elif across_a_save and not self.failure:
+            found += self._faults_of_the_resume(launcher, trial)
+        for finding in sorted(found, key=lambda each: list(FaultKind).index(each.kind)):
+            (self.waived if self._is_waived(finding) else self.findings).append(finding)
+
+    @property
+    def not_reached(self) -> list[str]:
+        reached = {name for trial in self.trials for name in trial.reached}
+        idle = [f"optimizer {each}" for each in self.trials[0].idle]
+        return [name for name in MILESTONES if name not in reached] + idle
+
+    def not_seen(self, *, is_simulated: bool) -> Iterator[str]:
+        trial = self.trials[0]
+        yield f"anything after step {trial.length}"
+        if len(trial.steps) < trial.world:
+            yield f"{trial.world - len(trial.steps)} of the {trial.world} ranks"
+        if trial.length and not replicas.are_seen(trial):
+            yield "whether gradients are reduced: no two ranks hold the same part of a weight"
+        if not trial.is_resumed:
+            yield "a resume, which takes --resume and a job that saves"
+        if not is_simulated:
+            yield "races between streams, which take --device sim"
+        yield from dict.fromkeys(note.content["why"] for note in trial.notes_on("unwatched"))
+        yield from self.remarks
+
+    def _is_waived(self, finding: Finding) -> bool:
+        return any(waiver.covers(finding) for waiver in self.waivers)
+
+    def _faults_of_the_resume(self, launcher: Launcher, resumed: Trial) -> list[Finding]:
+        has_loaded = resumed.is_resumed and "load" in resumed.reached
+        if not has_loaded and (lack := resumes.why_no_resume(resumed)):
+            self.failure = lack
+            return []
+        whole = launcher.run("never stopped", resumed.fixes, settings.PAST_SAVE)
+        if whole.failure:
+            self.failure = f"where it goes on after its save, {_failure_of(whole)}"
+            return list(collective_faults.find(whole))
+        found = list(checkpoint_faults.of_resume(resumed, whole, None))
+        first = differences.first(resumed, whole)
+        if not found or not first or first.step > (resumed.saved_after or 0):
+            return found
+        # The two differ even before the save, so the job has noise of its own.
+        again = launcher.run("never stopped, again", resumed.fixes, settings.PAST_SAVE)
+        noise = differences.noise([whole, again])
+        if again.failure or not noise.largest or noise.level > differences.LOUDEST:
+            self.failure = "the job does not repeat itself: fix its seeds and the order of its data"
+            return []
+        self.remarks.append("a difference after the resume that is within the job's own noise")
+        repeated = {each.parameter for each in checkpoint_faults.of_resume(resumed, again, noise)}
+        found = list(checkpoint_faults.of_resume(resumed, whole, noise))
+        return [each for each in found if each.parameter in repeated]
+
+
+def _faults_of(trial: Trial) -> Iterator[Finding]:
+    partings = list(collective_faults.find(trial))
+    yield from partings
+    if trial.failure and partings:  # what was computed from then on means nothing
+        last = min(each.step for each in partings) - 1
+        steps = {rank: min(count, last) for rank, count in trial.steps.items()}
+        trial = replace(trial, steps=steps, notes=tuple(n for n in trial.notes if n.step <= last))
+    yield from model_faults.find(trial)
+    yield from replica_faults.find(trial)
+    yield from checkpoint_faults.find(trial)
+
+
+def _failure_of(trial: Trial) -> str:
+    if trial.failure:
+        return f"the job did not get through its steps: {trial.failure}"
+    return "" if trial.length else _NO_STEP

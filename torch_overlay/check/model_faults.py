@@ -1,0 +1,96 @@
+"""Findings about how the model is put together: broken ties, and weights that never move. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from torch_overlay.check.findings import FaultKind, Finding, module_of
+from torch_overlay.compare import differences
+from torch_overlay.jobs.trials import Note, Summary, Trial
+
+_TIE_AGAIN = (
+    "Tie them again after the model leaves the meta device or is loaded, and before it is sharded. "
+    "Keep both modules in one FSDP unit."
+)
+_BUILD_LATER = (
+    "Build the optimizer after the model is sharded, wrapped and moved: those steps replace its "
+    "parameters, and the optimizer still has the old ones."
+)
+_ADD_OR_FREEZE = "Add it to an optimizer or, if it is not to train, set requires_grad=False."
+# For each state that an FSDP2 unit must not be in at a step: what is wrong, what to do, our fix.
+_MISSES = {
+    "held back": (
+        "FSDP2 still held an accumulated gradient, so the optimizer stepped without it",
+        "Turn gradient sync and the all-reduce on for the last backward before each step, and have "
+        "that backward pass through every unit that the earlier ones used.",
+        "fsdp2-idle-unit-reduce",
+    ),
+    "unsharded": (
+        "a unit was unsharded during the optimizer's step, so its forward keeps the old weights",
+        "Turn set_reshard_after_backward on for the last backward, or call reshard() on the unit "
+        "before the step.",
+        "fsdp2-recompute-reshard",
+    ),
+}
+
+
+def find(trial: Trial) -> Iterator[Finding]:
+    yield from _broken_ties(trial)
+    yield from _strays(trial)
+    yield from _missed_steps(trial)
+
+
+def _broken_ties(trial: Trial) -> Iterator[Finding]:
+    seen: dict[tuple[str, str], list[Note]] = defaultdict(list)
+    for note in trial.notes_on("model"):
+        for first, second in note.content["untied"]:
+            seen[first, second].append(note)
+    for (first, second), notes in seen.items():
+        message = f"{second} was tied to {first}, and now they train as two weights"
+        kind, module = FaultKind.TIES_BROKEN, module_of(second)
+        yield Finding(
+            kind, *_where(notes), message, _TIE_AGAIN, second, module, other_names=(first,)
+        )
+
+
+def _strays(trial: Trial) -> Iterator[Finding]:
+    """Parameters with a gradient, in no rank's optimizer, that no other code updates either."""
+    notes = trial.notes_on("gradients")
+    if any(note.content["has_master_copies"] for note in notes):
+        return  # a small step of a copy may not show in the model's rounder weights
+    has_stale = any(note.content["has_stale"] for note in notes)
+    optimized = {name for _, name in trial.replicas}
+    seen: dict[str, list[Note]] = defaultdict(list)
+    for note in notes:
+        for name in note.content["strays"]:
+            seen[name] += [] if name in optimized else [note]
+    message = "a parameter gets gradients, but no optimizer has it, and it never changes"
+    for name, sightings in seen.items():
+        is_long_enough = has_stale or len({note.step for note in sightings}) > 1
+        if sightings and is_long_enough and not _changes(name, sightings):
+            advice = _BUILD_LATER if has_stale else _ADD_OR_FREEZE
+            kind = FaultKind.NOT_UPDATED
+            yield Finding(kind, *_where(sightings), message, advice, name, module_of(name))
+
+
+def _changes(name: str, sightings: list[Note]) -> bool:
+    first: dict[int, Summary] = {}
+    for note in sightings:
+        summary = Summary(*note.content["strays"][name])
+        if differences.distance(first.setdefault(note.rank, summary), summary) is not None:
+            return True
+    return False
+
+
+def _missed_steps(trial: Trial) -> Iterator[Finding]:
+    for topic, (message, advice, fix) in _MISSES.items():
+        seen: dict[str, list[Note]] = defaultdict(list)
+        for note in trial.notes_on(topic):
+            for name in note.content["names"]:
+                seen[name].append(note)
+        for name, notes in seen.items():
+            kind = FaultKind.NOT_UPDATED
+            yield Finding(kind, *_where(notes), message, advice, name, module_of(name), fix)
+
+
+def _where(notes: list[Note]) -> tuple[int, tuple[int, ...]]:
+    return min(note.step for note in notes), tuple(sorted({note.rank for note in notes}))

@@ -1,0 +1,168 @@
+"""Findings about values across ranks: replicas that differ, and shards that do not. Pure."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from torch_overlay.check.findings import FaultKind, Finding, module_of
+from torch_overlay.compare import differences, replicas
+from torch_overlay.jobs.trials import KINDS, Spot, Summary, Trial
+
+_WEIGHT, _GRADIENT, _, _BUFFER = KINDS
+_BY_RANK = Mapping[int, Summary | None]
+# What is wrong, what to do, and for each of our fixes the trait of the jobs that it bears on.
+_CAUSES: dict[str, tuple[str, str, dict[str, str]]] = {
+    "start": (
+        "replicas start from different weights",
+        "Seed all replicas alike before the model is built or drawn, or broadcast its weights: "
+        "fully_shard does not, and FSDP1 only with sync_module_states=True.",
+        {},
+    ),
+    "gradient": (
+        "replicas step with different gradients, so they drift apart",
+        "Call the wrapper and not the module inside it, end each accumulation with a backward "
+        "that syncs, and change gradients alike on all ranks.",
+        {
+            "ddp-container-outputs": "static graph",
+            "fsdp1-hybrid-one-rank": "fsdp1 hybrid of single ranks",
+        },
+    ),
+    "update": (
+        "replicas have equal gradients, and yet their weights drift apart",
+        "Give every rank the same learning rate and optimizer state, and make any other change to "
+        "the weights on all of them.",
+        {},
+    ),
+    "buffer": (
+        "ranks hold different values in a buffer, and nothing syncs it",
+        "Broadcast or all-reduce the buffer, or use SyncBatchNorm. FSDP never syncs buffers in "
+        "training, and DDP only with broadcast_buffers=True.",
+        {},
+    ),
+    "constant buffer": (
+        "ranks start with different values in a buffer",
+        "Fill the buffer alike on all ranks, also after to_empty, or broadcast it.",
+        {"fsdp1-hybrid-buffers": "fsdp1 hybrid"},
+    ),
+}
+
+
+@dataclass(frozen=True)
+class _Drift:
+    cause: str
+    step: int
+    ranks: tuple[int, ...]
+
+
+def find(trial: Trial) -> Iterator[Finding]:
+    yield from _alike_shards(trial)
+    traits: dict[str, list[str]] = {}
+    for note in trial.notes_on("model"):
+        traits |= dict.fromkeys(note.content["names"], note.content["traits"])
+    seen = set()
+    for name, drift in (*_trained(trial), *_frozen(trial), *_buffers(trial)):
+        if drift and name not in seen:
+            seen.add(name)
+            message, advice, fixes = _CAUSES[drift.cause]
+            fix = next(
+                (each for each, trait in fixes.items() if trait in traits.get(name, ())), None
+            )
+            kind, module = FaultKind.REPLICAS_APART, module_of(name)
+            yield Finding(kind, drift.step, drift.ranks, message, advice, name, module, fix)
+
+
+def _trained(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
+    unreduced = {name for note in trial.notes_on("gradients") for name in note.content["unreduced"]}
+    for (name, _), ranks in replicas.groups_of(trial).items():
+        weights = _history(trial, _WEIGHT, name, ranks)
+        gradients = {} if name in unreduced else _history(trial, _GRADIENT, name, ranks)
+        yield name, _drift(weights, gradients)
+
+
+def _drift(weights: Mapping[int, _BY_RANK], gradients: Mapping[int, _BY_RANK]) -> _Drift | None:
+    """Gradients may differ if the job brings the weights together by other means."""
+    uneven = None
+    for step in sorted(weights):
+        if uneven and _moved_together(weights[uneven.step], weights[step]):
+            gradients, uneven = {}, None
+        if ranks := _odd_ranks(weights[step]):
+            return uneven or _Drift("start" if step == min(weights) else "update", step, ranks)
+        if not uneven and (ranks := _odd_ranks(gradients.get(step, {}))):
+            uneven = _Drift("gradient", step, ranks)
+    # A rank without the gradient may be one that gets the weights from another.
+    return uneven if uneven and all(gradients[uneven.step].values()) else None
+
+
+def _moved_together(before: _BY_RANK, after: _BY_RANK) -> bool:
+    first, *others = after.values()
+    has_moved = differences.distance(next(iter(before.values())), first) is not None
+    return has_moved and all(differences.distance(first, each) is None for each in others)
+
+
+def _frozen(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
+    groups: dict[tuple[str, str, int], dict[int, Summary]] = defaultdict(dict)
+    for note in trial.notes_on("model"):
+        for name, (group, summary) in note.content["others"].items():
+            if group:
+                groups[name, group, note.step][note.rank] = Summary(*summary)
+    for (name, _, step), values in groups.items():
+        if ranks := _odd_ranks(values):
+            yield name, _Drift("start", step, ranks)
+
+
+def _buffers(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
+    groups: dict[tuple[str, str, bool], set[int]] = defaultdict(set)
+    for note in trial.notes_on("model"):
+        for name, (group, is_saved) in note.content["buffers"].items():
+            if group:
+                groups[name, group, is_saved].add(note.rank)
+    for (name, _, is_saved), members in groups.items():
+        history = _history(trial, _BUFFER, name, sorted(members))
+        apart = {step: _odd_ranks(values) for step, values in history.items()}
+        # A job may sync a buffer after its optimizer's step, or use an unsaved one as scratch.
+        is_constant = len(history) > 1 and all(a == b for a, b in pairwise(history.values()))
+        if history and apart[max(history)] and (is_saved or is_constant):
+            step = min(step for step, ranks in apart.items() if ranks)
+            yield name, _Drift("constant buffer" if is_constant else "buffer", step, apart[step])
+
+
+def _alike_shards(trial: Trial) -> Iterator[Finding]:
+    holders: dict[tuple[str, str, int, Summary], list[int]] = defaultdict(list)
+    for note in trial.notes_on("model"):
+        for name, group in note.content["shards"].items():
+            summary = trial.tensors.get(Spot(note.step, _WEIGHT, note.rank, name))
+            if name in note.content["others"]:
+                summary = Summary(*note.content["others"][name][1])
+            if summary:
+                holders[name, group, note.step, summary].append(note.rank)
+    message = "different shards of a weight hold the same values, so it repeats itself"
+    advice = (
+        "Draw each shard from another seed, and each replica from the same. On the CPU, a DTensor "
+        "does not do that for you. Or draw the whole weight before it is sharded."
+    )
+    seen = set()
+    for (name, _, step, _), ranks in holders.items():
+        if len(ranks) > 1 and name not in seen:
+            seen.add(name)
+            kind = FaultKind.SHARDS_ALIKE
+            yield Finding(kind, step, tuple(ranks), message, advice, name, module_of(name))
+
+
+def _history(trial: Trial, kind: str, name: str, ranks: Sequence[int]) -> dict[int, _BY_RANK]:
+    """By step, for the steps in which any of the ranks has it."""
+    history: dict[int, _BY_RANK] = {}
+    for step in range(1, trial.length + 1):
+        values = {rank: trial.tensors.get(Spot(step, kind, rank, name)) for rank in ranks}
+        if all(values.values()) or (kind == _GRADIENT and any(values.values())):
+            history[step] = values
+    return history
+
+
+def _odd_ranks(values: _BY_RANK) -> tuple[int, ...]:
+    """The first rank and all that differ from it, if any do."""
+    if not values:
+        return ()
+    first = min(values)
+    odd = [rank for rank in sorted(values) if replicas.differ(values[first], values[rank])]
+    return (first, *odd) if odd else ()

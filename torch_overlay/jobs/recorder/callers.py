@@ -1,0 +1,44 @@
+"""Tells who made a call: which frames are on the stack, and whether the compiler is tracing."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+not_compiled = getattr(torch, "_disable_dynamo", lambda function: function)
+is_traced = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+_PYTHON = os.path.dirname(os.__file__) + os.sep
+_OURS = os.path.dirname(__file__) + os.sep
+_NOT_THE_JOB = (torch.__path__[0] + os.sep, _OURS, "<frozen")
+_OVERLAID = (f"{os.sep}files{os.sep}torch{os.sep}", f"{os.sep}testing{os.sep}sim{os.sep}")
+
+
+def frames() -> Iterator[Any]:
+    """The innermost first, without the recorder's own."""
+    frame: Any = sys._getframe()
+    while frame:
+        if not frame.f_code.co_filename.startswith(_OURS):
+            yield frame
+        frame = frame.f_back
+
+
+def is_in(frame: Any, part_of_torch: str) -> bool:
+    return f"/torch/{part_of_torch}" in frame.f_code.co_filename
+
+
+def is_installed(frame: Any) -> bool:
+    return "-packages" + os.sep in frame.f_code.co_filename
+
+
+def jobs_line() -> str:
+    """The innermost line of the job or its libraries. Autograd's threads have none."""
+    for frame in frames():
+        path = frame.f_code.co_filename
+        is_python = path.startswith(_PYTHON) and not is_installed(frame)
+        if not (is_python or path.startswith(_NOT_THE_JOB) or any(p in path for p in _OVERLAID)):
+            return f"{path}:{frame.f_lineno}"
+    return ""

@@ -1,0 +1,198 @@
+"""Notes what an optimizer's records leave out: other parameters, shards, buffers and ties."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+
+from . import labels, summaries
+from .ties import Ties
+
+_FEWEST = 8  # values in a shard, below which two may be equal by design
+_GLANCE = 1024  # values
+
+
+class ModelSurvey:
+    def __init__(self, known: labels.Labels, ties: Ties, note: Callable[..., None]) -> None:
+        self.labels, self.ties, self.note = known, ties, note
+        self.models: list[labels.Model] = []
+        self.optimized: set[int] = set()  # the ids of the parameters at the last search
+        self.units: dict[int, tuple[Any, int]] = {}  # FSDP2's, weakly, by the id of a parameter
+        self.step = 0
+
+    @torch.no_grad()
+    def take(self, stepped: list[Any], optimized: list[Any], step: int) -> None:
+        """After an optimizer's step, with its parameters and those of every optimizer."""
+        ids = set(map(id, optimized))
+        if not ids <= self.optimized:
+            self.optimized |= ids
+            self._describe_new_models(optimized)
+        if step != self.step:
+            self.step = step
+            self._note_gradients(optimized)
+        for state, has_it in (("held back", _holds_a_gradient), ("unsharded", _stays_unsharded)):
+            if names := [self.labels[p].name for p in stepped if self._unit_of(p, has_it)]:
+                self.note(state, names=names)
+
+    def _unit_of(self, param: Any, has_it: Callable[[Any, Any], bool]) -> bool:
+        """Whether FSDP2 has the parameter, and its unit is in that state."""
+        reference, place = self.units.get(id(param), (lambda: None, 0))
+        group = reference()
+        return group is not None and has_it(group, group.fsdp_params[place])
+
+    def _describe_new_models(self, optimized: list[Any]) -> None:
+        params = list(optimized)
+        for root in labels.outermost(labels.live_modules()):
+            own = [param for _, param in _parameters(root)]
+            is_trained = any(id(p) in self.optimized or p.grad is not None for p in own)
+            if is_trained or any(map(_is_wrapper, root.modules())):
+                params += own
+        self.labels.add(params)
+        for param in params:
+            model = self.labels[param].model
+            if model and not any(model.root() is known.root() for known in self.models):
+                self.models.append(model)
+                self._describe(model)
+
+    def _describe(self, model: labels.Model) -> None:
+        root, shards, others = model.root(), {}, {}
+        names: list[str] = []
+        for _, param in _parameters(root):
+            if param not in self.labels:
+                continue
+            label = self.labels[param]
+            names += [name for name, _ in labels.parts(label.name, param, None)]
+            if peers := _shard_peers(param):
+                shards[label.name] = peers
+            if id(param) not in self.optimized and label.replicas != labels.UNWRAPPED:
+                for name, summary in self._summaries(param).items():
+                    others[name] = [label.replicas, summary]
+        for group in (group for module in root.modules() for group in labels.fsdp2_groups(module)):
+            for place, each in enumerate(group.fsdp_params):
+                self.units[id(each.sharded_param)] = weakref.ref(group), place
+        buffers = {name + model.suffix: facts for name, facts in _shared_buffers(root)}
+        self.note(
+            "model",
+            shards=shards,
+            others=others,
+            names=[*names, *buffers],
+            buffers=buffers,
+            untied=list(self.ties.broken(root)),
+            traits=sorted({trait for module in root.modules() for trait in _traits(module)}),
+        )
+
+    def _note_gradients(self, optimized: list[Any]) -> None:
+        ids = set(map(id, optimized))
+        strays = {}
+        for root in (model.root() for model in self.models):
+            for _, param in _parameters(root) if root is not None else ():
+                if id(param) not in ids and param.grad is not None and param in self.labels:
+                    strays.update(self._summaries(param))
+        known = [param for param in optimized if param in self.labels]
+        loose = [param for param in known if not self.labels[param].model]
+        self.note(
+            "gradients",
+            strays=strays,
+            unreduced=[self.labels[param].name for param in known if _is_partial(param.grad)],
+            has_master_copies=any(param.grad is not None for param in loose),
+            has_stale=any(param.grad is None and param.requires_grad for param in loose),
+        )
+
+    def _summaries(self, param: Any) -> dict[str, Any]:
+        whole = summaries.local(param)
+        parts = labels.parts(self.labels[param].name, param, whole)
+        return {name: summaries.summary(p) for name, p in parts if summaries.is_readable(p)}
+
+
+def _parameters(root: Any) -> Iterator[tuple[str, Any]]:
+    shards = dict(pair for module in root.modules() for pair in labels.fsdp2_shards(module))
+    for name, param in labels.named_parameters(root, shards):
+        if isinstance(param, torch.nn.Parameter) and not torch.nn.parameter.is_lazy(param):
+            yield name, param
+
+
+def _is_wrapper(module: Any) -> bool:
+    is_ddp = isinstance(module, DistributedDataParallel) and "process_group" in vars(module)
+    return is_ddp or labels.is_fsdp1(module) or bool(labels.fsdp2_groups(module))
+
+
+def _is_partial(gradient: Any) -> bool:
+    return any(placement.is_partial() for placement in getattr(gradient, "placements", ()))
+
+
+def _shard_peers(param: Any) -> str:
+    """The ranks with the other shards, if this one looks as if it was drawn at random."""
+    place = param.device_mesh.get_coordinate() if hasattr(param, "device_mesh") else None
+    if place is None:
+        return ""
+    shard = summaries.local(param)
+    if not summaries.is_readable(shard) or shard.numel() < _FEWEST:
+        return ""
+    for placement in param.placements:
+        if hasattr(placement, "dim") and _repeats_itself(shard, placement.dim):
+            return ""
+    along = (slice(None) if hasattr(p, "dim") else place[n] for n, p in enumerate(param.placements))
+    return labels.group_key(param.device_mesh.mesh[tuple(along)].flatten().tolist())
+
+
+def _repeats_itself(shard: Any, dim: int) -> bool:
+    """As a constant does, or a table whose rows are all the same."""
+    if shard.size(dim) > 1:
+        return any(shard.select(dim, 0).equal(shard.select(dim, n)) for n in (1, -1))
+    return len(set(shard.flatten()[:_GLANCE].tolist())) < _FEWEST // 2
+
+
+def _shared_buffers(root: Any) -> Iterator[tuple[str, list[Any]]]:
+    """Each with the ranks that should agree on it, and whether a checkpoint has it."""
+    peers: dict[int, str] = {}
+    for prefix, module in labels.modules_in(root, "", set()):
+        if (own := _buffer_peers(module)) is not None:
+            peers.update(dict.fromkeys(map(id, module.modules()), own))
+        for name, buffer in module._buffers.items():
+            is_placed = hasattr(buffer, "device_mesh")
+            group = labels.mesh_group(buffer) if is_placed else peers.get(id(module), "")
+            yield prefix + name, [group, name not in module._non_persistent_buffers_set]
+
+
+def _buffer_peers(module: Any) -> str | None:
+    """None unless the module is a wrapper."""
+    if isinstance(module, DistributedDataParallel) and _is_wrapper(module):
+        is_synced = module.broadcast_buffers  # as each forward begins
+        return "" if is_synced else labels.group_key(labels.ranks_of(module.process_group))
+    if labels.is_fsdp1(module):
+        is_hybrid = vars(module).get("_inter_node_pg") is not None
+        ranks = labels.ranks_of(dist.group.WORLD if is_hybrid else module.process_group)
+        return labels.group_key(ranks)
+    if hasattr(type(module), "_get_fsdp_state"):  # it may have no parameters of its own
+        for inner in module.modules():
+            for group in labels.fsdp2_groups(inner):
+                return labels.group_key(group.mesh_info.mesh.mesh.flatten().tolist())
+    return None
+
+
+def _holds_a_gradient(group: Any, param: Any) -> bool:
+    """One that FSDP2 has accumulated, and not handed to the optimizer."""
+    unsharded = vars(param).get("_unsharded_param")
+    pending = [vars(group).get("_partial_reduce_output"), param.unsharded_accumulated_grad]
+    return any(each is not None for each in (*pending, getattr(unsharded, "grad", None)))
+
+
+def _stays_unsharded(group: Any, param: Any) -> bool:
+    """The optimizer has changed the shard, and the next forward may not gather it again."""
+    is_idle = group._training_state.name == "IDLE"
+    return is_idle and group.is_unsharded and param.sharded_param.grad is not None
+
+
+def _traits(module: Any) -> Iterator[str]:
+    """What tells whether one of our fixes bears on a finding."""
+    if isinstance(module, DistributedDataParallel) and vars(module).get("static_graph"):
+        yield "static graph"
+    if labels.is_fsdp1(module) and vars(module).get("_inter_node_pg") is not None:
+        yield "fsdp1 hybrid"
+        if module.process_group.size() == 1:
+            yield "fsdp1 hybrid of single ranks"

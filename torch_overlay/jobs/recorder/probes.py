@@ -1,0 +1,44 @@
+"""What the recorder adds for `check`. Each probe writes notes, and the launcher judges them."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch.distributed as dist
+
+from .checkpoint_keys import CheckpointKeys
+from .collective_calls import CollectiveCalls
+from .labels import Labels
+from .model_survey import ModelSurvey
+from .settings import Orders
+from .ties import Ties
+
+
+class Probes:
+    def __init__(self, orders: Orders, labels: Labels, position: Callable[[], tuple[int, int]]):
+        """`position` gives the rank, and the steps that it has finished."""
+        self.orders, self.position = orders, position
+        self.numbers = itertools.count()
+        self.ties = Ties()
+        self.survey = ModelSurvey(labels, self.ties, self.note)
+        self.calls = CollectiveCalls(orders.folder, position, self.note)
+
+    def install(self) -> None:
+        self.ties.install()
+        CheckpointKeys(self.note, is_resumed=self.orders.resume_from is not None).install()
+        if dist.is_available():
+            self.calls.install()
+
+    def note(self, topic: str, **content: Any) -> None:
+        rank, step = self.position()
+        name = f"note-{rank}-{os.getpid()}-{next(self.numbers)}"
+        self.orders.write(name, {"topic": topic, "rank": rank, "step": step, "content": content})
+
+    def after_step(self, stepped: list[Any], optimized: list[Any]) -> None:
+        self.survey.take(stepped, optimized, self.position()[1])
+
+    def before_halt(self) -> None:
+        self.calls.halt()

@@ -1,0 +1,107 @@
+"""Remembers which parameters the job has tied, to tell later whether they still are."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from . import callers, import_hooks, labels, summaries
+
+
+class Slot(NamedTuple):
+    """A place for a parameter."""
+
+    module: Any  # a weak reference
+    name: str
+
+    def holds(self, param: Any) -> bool:
+        module = self.module()
+        return module is not None and module._parameters.get(self.name) is param
+
+    @property
+    def key(self) -> tuple[int, str]:
+        return id(self.module()), self.name
+
+
+class Ties:
+    def __init__(self) -> None:
+        self.homes: dict[int, Slot] = {}  # by the id of a parameter, which may be stale
+        self.pairs: list[tuple[Slot, Slot]] = []
+
+    def install(self) -> None:
+        import_hooks.before_call(torch.nn.Module, "register_parameter", self._on_register)
+
+    def _on_register(self, module: Any, name: str, param: Any) -> None:
+        if callers.is_traced() or "_parameters" not in vars(module):
+            return
+        old, slot = module._parameters.get(name), Slot(weakref.ref(module), name)
+        home = self.homes.get(id(param))
+        is_tie = param is not None and home is not None and home.holds(param) and home != slot
+        if not is_tie and param is not None:
+            self.homes[id(param)] = slot
+        is_tied = any(slot in pair for pair in self.pairs)
+        if old is param or not (is_tie or is_tied) or not _is_the_jobs_choice(old, is_tie=is_tie):
+            return
+        self.pairs = [pair for pair in self.pairs if slot not in pair]
+        if is_tie and home:
+            self.pairs.append((home, slot))
+
+    def broken(self, root: Any) -> Iterator[tuple[str, str]]:
+        """The names of each two in this model that were tied, and now train apart."""
+        prefixes = {id(module): prefix for prefix, module in labels.modules_in(root, "", set())}
+        owners = _owners(root) if self.pairs else {}
+        for pair in self.pairs:
+            one, other = (owners.get(slot.key) for slot in pair)
+            if one and other and _are_apart(one, other):
+                first, second = (prefixes[slot.key[0]] + slot.name for slot in pair)
+                yield first, second
+
+
+def _is_the_jobs_choice(old: Any, *, is_tie: bool) -> bool:
+    """As opposed to a side effect of sharding, of loading, or of leaving the meta device."""
+    stack = [each for each in callers.frames() if each.f_code.co_name != "__setattr__"]
+    if callers.is_in(stack[0], "") or any(callers.is_in(f, "distributed/fsdp") for f in stack):
+        return False
+    # A library that loads weights decides from the checkpoint whether they are tied.
+    return is_tie or old is None or not old.is_meta or callers.is_installed(stack[0])
+
+
+def _owners(root: Any) -> dict[tuple[int, str], tuple[Any, int]]:
+    """For each slot, the parameter that is trained for it, and its place if that is a flat one."""
+    owners = {}
+    flats: list[Any] = []
+    for module in root.modules():
+        for name, param in module._parameters.items():
+            if isinstance(param, torch.nn.Parameter):
+                owners[id(module), name] = param, 0
+        flats += module.params if labels.is_fsdp1(module) else []
+    for module in root.modules():
+        for group in labels.fsdp2_groups(module):
+            for each in group.fsdp_params:
+                info = each._module_info
+                holders = zip(info.shared_modules, info.shared_param_names)  # noqa: B905 - Python 3.8
+                for holder, name in ((info.module, info.param_name), *holders):
+                    owners[id(holder), name] = each.sharded_param, 0
+    for flat in flats:
+        originals = getattr(flat, "_params", None)
+        for index, info in enumerate(getattr(flat, "_param_infos", ())):
+            if hasattr(info, "param_name"):
+                owner = (originals[index], 0) if originals else (flat, index)
+                owners[id(info.module), info.param_name] = owner
+        for info in getattr(flat, "_shared_param_infos", ()):
+            if hasattr(info, "prim_module"):
+                primary = owners[id(info.prim_module), info.prim_param_name]
+                owners[id(info.module), info.param_name] = primary
+    return owners
+
+
+def _are_apart(one: tuple[Any, int], other: tuple[Any, int]) -> bool:
+    if not (one[0].requires_grad or other[0].requires_grad):
+        return False
+    if one[0] is other[0]:
+        return one[1] != other[1]
+    first, second = (summaries.local(param).data_ptr() for param, _ in (one, other))
+    return not first or first != second
