@@ -87,7 +87,7 @@ def _in_words(checkup: Checkup, findings: Sequence[Finding]) -> Iterator[str]:
     yield f"step {first.step}, {ranks}" + f": {names}" * bool(names)
     ranks_by_call = defaultdict(list)
     for call in first.calls:
-        ranks_by_call[_call_in_words(call)].append(call.rank)
+        ranks_by_call[_call_in_words(call, first.names)].append(call.rank)
     for words, own in ranks_by_call.items():
         yield f"rank {_some(own)}: {words}"
     yield first.advice
@@ -95,14 +95,14 @@ def _in_words(checkup: Checkup, findings: Sequence[Finding]) -> Iterator[str]:
         yield f"This torch lacks a fix for such a job: {checkup.cures[first.fix]}"
 
 
-def _call_in_words(call: RankCall) -> str:
+def _call_in_words(call: RankCall, disputed: Sequence[str]) -> str:
     if call.call == settings.HALT:
         return f"finished step {call.step} without it"
     words = call.call + f" of {call.bytes} bytes" * (call.bytes is not None)
     if call.unit is not None:
         words += f" for the unit {call.unit}" if call.unit else " for the root unit"
-    if call.gradients:
-        words += f", with the gradients of {_some(call.gradients)}"
+    if own := [name for name in call.gradients or () if name in disputed]:
+        words += f", with the gradients of {_some(own)}"
     return words + f", at {call.line}" * bool(call.line)
 
 

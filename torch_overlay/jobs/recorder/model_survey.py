@@ -23,7 +23,15 @@ class ModelSurvey:
         self.models: list[labels.Model] = []
         self.optimized: set[int] = set()  # the ids of the parameters at the last search
         self.units: dict[int, tuple[Any, int]] = {}  # FSDP2's, weakly, by the id of a parameter
+        self.peers: dict[str, str] = {}  # who has a parameter's other shards, by its name
         self.step = 0
+
+    @torch.no_grad()
+    def meet(self, params: list[Any]) -> None:
+        """Before an optimizer's step, after which a constant would look random."""
+        for param in params:
+            if self.labels[param].name not in self.peers:
+                self.peers[self.labels[param].name] = _shard_peers(param)
 
     @torch.no_grad()
     def take(self, stepped: list[Any], optimized: list[Any], step: int) -> None:
@@ -67,8 +75,9 @@ class ModelSurvey:
                 continue
             label = self.labels[param]
             names += [name for name, _ in labels.parts(label.name, param, None)]
-            if peers := _shard_peers(param):
-                shards[label.name] = peers
+            self.meet([param])
+            if self.peers[label.name]:
+                shards[label.name] = self.peers[label.name]
             if id(param) not in self.optimized and label.replicas != labels.UNWRAPPED:
                 for name, summary in self._summaries(param).items():
                     others[name] = [label.replicas, summary]

@@ -117,6 +117,8 @@ class Recording:
         if any(param not in self.labels for param in _params(optimizer)):
             self._label_all()
         self.stepping, self.seconds, tensors = optimizer, 0.0, {}
+        if self.probes:
+            self.probes.before_step(list(_params(optimizer)))
         # `check` judges the weights that a step computed with: a job may sync them after the last.
         if not self._names(optimizer) <= self.trained or (self.probes and self._is_watched()):
             tensors["initial weight"] = self._sum_up(self._parts(optimizer, lambda param: param))

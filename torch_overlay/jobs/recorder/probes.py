@@ -37,6 +37,9 @@ class Probes:
         name = f"note-{rank}-{os.getpid()}-{next(self.numbers)}"
         self.orders.write(name, {"topic": topic, "rank": rank, "step": step, "content": content})
 
+    def before_step(self, stepped: list[Any]) -> None:
+        self.survey.meet(stepped)
+
     def after_step(self, stepped: list[Any], optimized: list[Any]) -> None:
         self.survey.take(stepped, optimized, self.position()[1])
 

@@ -70,7 +70,7 @@ def _is_the_jobs_choice(old: Any, *, is_tie: bool) -> bool:
 
 
 def _owners(root: Any) -> dict[tuple[int, str], tuple[Any, int]]:
-    """For each slot, the parameter that is trained for it, and its place if that is a flat one."""
+    """For each slot, the parameter that is trained for it, and where in it the values come from."""
     owners = {}
     flats: list[Any] = []
     for module in root.modules():
@@ -82,9 +82,12 @@ def _owners(root: Any) -> dict[tuple[int, str], tuple[Any, int]]:
         for group in labels.fsdp2_groups(module):
             for each in group.fsdp_params:
                 info = each._module_info
+                # Two units may share a parameter, and yet gather it from different buffers.
+                is_empty = not summaries.local(each.sharded_param).numel()
+                source = 0 if is_empty else summaries.local(each._sharded_param_data).data_ptr()
                 holders = zip(info.shared_modules, info.shared_param_names)  # noqa: B905 - Python 3.8
                 for holder, name in ((info.module, info.param_name), *holders):
-                    owners[id(holder), name] = each.sharded_param, 0
+                    owners[id(holder), name] = each.sharded_param, source
     for flat in flats:
         originals = getattr(flat, "_params", None)
         for index, info in enumerate(getattr(flat, "_param_infos", ())):

@@ -1,0 +1,53 @@
+"""`check` finds nothing in a healthy set-up, and finds the libraries' own faults in a resume."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from stack_runs import JOBS, VARIABLES
+from stack_setups import BY_NAME, SETUPS
+
+SAMPLE = ("trainer-fsdp2-sharded",)
+EVERY_SETUP = [
+    pytest.param(setup, id=str(setup), marks=() if str(setup) in SAMPLE else pytest.mark.slow)
+    for setup in SETUPS
+]
+
+
+def check(python, setup, folder, *options):
+    command = [sys.executable, "-m", "torch_overlay", "check", "--python", python, "--json"]
+    command += ["--device", "sim", "--logs", folder, *options, "--"]
+    command += [python, JOBS / "checked.py", setup.stack, setup.ranks, json.dumps(setup.options)]
+    variables = os.environ | VARIABLES
+    done = subprocess.run(
+        list(map(str, command)), cwd=folder, env=variables, capture_output=True, text=True
+    )
+    assert done.stdout, done.stderr
+    (folder / "check.json").write_text(done.stdout)
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("setup", EVERY_SETUP)
+def test_no_false_alarm(setup, python, tmp_path, request):
+    if str(setup) == "titan-offload":
+        request.getfixturevalue("needs_titans_offload")
+    found = check(python, setup, tmp_path, "--in-place")
+    assert (found["findings"], found["incomplete"]) == ([], None)
+    assert found["runs"][0]["ranks"] == list(range(setup.ranks))
+    assert found["runs"][0]["steps"] == 3 and "save" not in found["not_reached"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "kinds"),
+    [
+        ("trainer-fsdp2-defaults", set()),
+        ("trainer-fsdp1-sharded", {"keys-not-loaded", "resume-differs"}),
+        ("trainer-lora-fsdp1-defaults", {"keys-not-loaded", "resume-differs"}),
+    ],
+)
+def test_a_resume_of_trainer(name, kinds, python, tmp_path):
+    found = check(python, BY_NAME[name], tmp_path, "--resume", "--steps", 2)
+    assert ({each["kind"] for each in found["findings"]}, found["incomplete"]) == (kinds, None)
