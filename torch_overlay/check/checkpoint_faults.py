@@ -27,6 +27,7 @@ _SAVE_IT_ALL = {
     "weight": "Save and restore the optimizer's state, the learning-rate schedule and the scaler.",
     "buffer": "Save and restore this buffer on every rank.",
 }
+_OR_TORCH = "If the job does so, check again with --safe, to try our fixes."
 _WHOLE_PART = re.compile("optim|sched", re.IGNORECASE)
 
 
@@ -115,7 +116,7 @@ def of_resume(resumed: Trial, whole: Trial, noise: Noise | None) -> Iterator[Fin
     what = {"initial weight": "loaded weights", "weight": "updated weights"}.get(kind, f"{kind}s")
     message = f"the resumed job has other {what} than the job that never stopped"
     for name, own in ranks.items():
-        fault, advice = FaultKind.RESUME_DIFFERS, _SAVE_IT_ALL[kind]
+        fault, advice = FaultKind.RESUME_DIFFERS, f"{_SAVE_IT_ALL[kind]} {_OR_TORCH}"
         yield Finding(fault, step, tuple(own), message, advice, name, module_of(name))
 
 

@@ -20,9 +20,15 @@ _ADD_OR_FREEZE = "Add it to an optimizer or, if it is not to train, set requires
 _MISSES = {
     "held back": (
         "FSDP2 still held an accumulated gradient, so the optimizer stepped without it",
-        "Turn gradient sync and the all-reduce on for the last backward before each step, and have "
-        "that backward pass through every unit that the earlier ones used.",
+        "Turn gradient sync on for the last backward before each step, and have that backward "
+        "pass through every unit that the earlier ones used.",
         "fsdp2-idle-unit-reduce",
+    ),
+    "partly reduced": (
+        "HSDP had not all-reduced a gradient, so the optimizer stepped without it",
+        "Turn set_requires_all_reduce on for the last backward before each step, and have that "
+        "backward pass through every unit that the earlier ones used.",
+        "fsdp2-hsdp-partial-reduce",
     ),
     "unsharded": (
         "a unit was unsharded during the optimizer's step, so its forward keeps the old weights",
@@ -40,21 +46,23 @@ def find(trial: Trial) -> Iterator[Finding]:
 
 
 def _broken_ties(trial: Trial) -> Iterator[Finding]:
-    seen: dict[tuple[str, str], list[Note]] = defaultdict(list)
-    for note in trial.notes_on("model"):
-        for first, second in note.content["untied"]:
-            seen[first, second].append(note)
-    for (first, second), notes in seen.items():
+    seen: dict[tuple[str, str, bool], list[Note]] = defaultdict(list)
+    for note in trial.notes_on("parameters"):
+        for first, second, looks_tied in note.content["untied"]:
+            seen[first, second, looks_tied].append(note)
+    for (first, second, looks_tied), notes in seen.items():
+        if max(note.step for note in notes) < trial.length:
+            continue  # FSDP2 takes up a new tie only in the model's first forward
         message = f"{second} was tied to {first}, and now they train as two weights"
         kind, module = FaultKind.TIES_BROKEN, module_of(second)
-        yield Finding(
-            kind, *_where(notes), message, _TIE_AGAIN, second, module, other_names=(first,)
-        )
+        fix = "fsdp2-stale-shards" if looks_tied else None
+        step, ranks = _where(notes)
+        yield Finding(kind, step, ranks, message, _TIE_AGAIN, second, module, fix, (), (first,))
 
 
 def _strays(trial: Trial) -> Iterator[Finding]:
     """Parameters with a gradient, in no rank's optimizer, that no other code updates either."""
-    notes = trial.notes_on("gradients")
+    notes = trial.notes_on("parameters")
     if any(note.content["has_master_copies"] for note in notes):
         return  # a small step of a copy may not show in the model's rounder weights
     has_stale = any(note.content["has_stale"] for note in notes)

@@ -73,7 +73,9 @@ def find(trial: Trial) -> Iterator[Finding]:
 
 
 def _trained(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
-    unreduced = {name for note in trial.notes_on("gradients") for name in note.content["unreduced"]}
+    unreduced = {
+        name for note in trial.notes_on("parameters") for name in note.content["unreduced"]
+    }
     for (name, _), ranks in replicas.groups_of(trial).items():
         weights = _history(trial, _WEIGHT, name, ranks)
         gradients = {} if name in unreduced else _history(trial, _GRADIENT, name, ranks)

@@ -1,1 +1,1 @@
-"""What `compare` costs the job that it records."""
+"""What `compare` and `check` cost the job that they record."""

@@ -1,4 +1,4 @@
-"""`job.py MODEL BATCH STEPS FILE`: trains, and adds each step's times and peak memory to the file.
+"""`job.py MODEL BATCH STEPS FILE`: trains, and adds each step's CPU times and peak memory to the file.
 
 MODEL is `distilgpt2`, which runs under DDP so that patched lines do, or the mebibytes of one bare
 parameter. That has no activations, whose peak would hide what recording takes.
@@ -13,6 +13,7 @@ import torch
 
 
 def main(name: str, batch: str, steps: str, path: str) -> None:
+    torch.set_num_threads(1)  # idle threads spin, which would count as work
     if name == "distilgpt2":
         from transformers import AutoModelForCausalLM
 
@@ -25,14 +26,14 @@ def main(name: str, batch: str, steps: str, path: str) -> None:
         weight = torch.nn.Parameter(torch.ones(int(name) << 8, 1024))
         weight.grad, optimizer = torch.ones_like(weight), torch.optim.SGD([weight], lr=0.1)
     for _ in range(int(steps)):
-        start = time.perf_counter()
+        start = time.process_time()
         if name == "distilgpt2":
             optimizer.zero_grad()
             tokens = torch.randint(50_000, (int(batch), 128))
             model(tokens, labels=tokens).loss.backward()
-        middle = time.perf_counter()
+        middle = time.process_time()
         optimizer.step()
-        end = time.perf_counter()
+        end = time.process_time()
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         with open(path, "a") as file:
             print(json.dumps([end - start, end - middle, peak]), file=file)

@@ -9,11 +9,13 @@ from typing import Any
 
 import torch
 
+from .import_hooks import GENERATED
+
 not_compiled = getattr(torch, "_disable_dynamo", lambda function: function)
 is_traced = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
 _PYTHON = os.path.dirname(os.__file__) + os.sep
-_OURS = os.path.dirname(__file__) + os.sep
-_NOT_THE_JOB = (torch.__path__[0] + os.sep, _OURS, "<frozen")
+_OURS = (os.path.dirname(__file__) + os.sep, GENERATED)
+_NOT_THE_JOB = (torch.__path__[0] + os.sep, "<")
 _OVERLAID = (f"{os.sep}files{os.sep}torch{os.sep}", f"{os.sep}testing{os.sep}sim{os.sep}")
 
 

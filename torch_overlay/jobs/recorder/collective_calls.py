@@ -31,14 +31,17 @@ _METHODS = {
     "allgather": ("all_gather", False),
     "allgather_coalesced": ("all_gather", False),
     "allgather_into_tensor_coalesced": ("all_gather", False),
+    "all_gather_single_coalesced": ("all_gather", False),
     "_reduce_scatter_base": ("reduce_scatter", True),
     "reduce_scatter_single": ("reduce_scatter", True),
     "reduce_scatter": ("reduce_scatter", False),
     "reduce_scatter_tensor_coalesced": ("reduce_scatter", False),
+    "reduce_scatter_single_coalesced": ("reduce_scatter", False),
     "alltoall": ("all_to_all", False),
     "alltoall_base": ("all_to_all", False),
     "all_to_all_single": ("all_to_all", False),
     "gather": ("gather", False),
+    "gather_single": ("gather", False),
     "scatter": ("scatter", False),
     "barrier": ("barrier", False),
 }
@@ -47,7 +50,9 @@ _FUNCTIONAL = {
     "all_reduce": ("all_reduce", True),
     "broadcast": ("broadcast", True),
     "all_gather_tensor": ("all_gather", False),
+    "all_gather_single": ("all_gather", False),
     "reduce_scatter_tensor": ("reduce_scatter", False),
+    "reduce_scatter_single": ("reduce_scatter", False),
     "all_to_all_single": ("all_to_all", False),
 }
 
@@ -81,7 +86,8 @@ class CollectiveCalls:
 
     def _watch_functional(self, module: Any) -> None:
         for name, (call, is_sized) in _FUNCTIONAL.items():
-            if hasattr(module, name) and hasattr(module, "_resolve_group_name"):
+            is_an_alias = "_tensor" in name and hasattr(module, name.replace("_tensor", "_single"))
+            if hasattr(module, name) and not is_an_alias and hasattr(module, "_resolve_group_name"):
                 self._watch_function(module, name, call, is_sized)
 
     def _watch_function(self, module: Any, name: str, call: str, is_sized: bool) -> None:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any
 
+GENERATED = "<torch-overlay>"  # the file that a wrapper of ours claims to be in
+
 
 class _Watcher:
     def __init__(self, actions: dict[str, Callable[[Any], None]]) -> None:
@@ -60,7 +62,7 @@ def after_call(owner: Any, name: str, action: Callable[..., None]) -> None:
         action(result, *args, **kwargs)
         return result
 
-    setattr(owner, name, call_and_act)
+    setattr(owner, name, as_generated(call_and_act))
 
 
 def before_call(owner: Any, name: str, action: Callable[..., None]) -> None:
@@ -74,4 +76,10 @@ def before_call(owner: Any, name: str, action: Callable[..., None]) -> None:
         action(*args, **kwargs)
         return function(*args, **kwargs)
 
-    setattr(owner, name, act_and_call)
+    setattr(owner, name, as_generated(act_and_call))
+
+
+def as_generated(wrapper: Any) -> Any:
+    """So that the report of a race does not take it for a line of the job."""
+    wrapper.__code__ = wrapper.__code__.replace(co_filename=GENERATED)
+    return wrapper

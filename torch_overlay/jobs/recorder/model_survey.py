@@ -42,8 +42,8 @@ class ModelSurvey:
             self._describe_new_models(optimized)
         if step != self.step:
             self.step = step
-            self._note_gradients(optimized)
-        for state, has_it in (("held back", _holds_a_gradient), ("unsharded", _stays_unsharded)):
+            self._note_parameters(optimized)
+        for state, has_it in _BAD_STATES.items():
             if names := [self.labels[p].name for p in stepped if self._unit_of(p, has_it)]:
                 self.note(state, names=names)
 
@@ -91,22 +91,26 @@ class ModelSurvey:
             others=others,
             names=[*names, *buffers],
             buffers=buffers,
-            untied=list(self.ties.broken(root)),
             traits=sorted({trait for module in root.modules() for trait in _traits(module)}),
         )
 
-    def _note_gradients(self, optimized: list[Any]) -> None:
+    def _note_parameters(self, optimized: list[Any]) -> None:
         ids = set(map(id, optimized))
         strays = {}
+        untied: list[tuple[str, str, bool]] = []
         for root in (model.root() for model in self.models):
-            for _, param in _parameters(root) if root is not None else ():
+            if root is None:
+                continue
+            untied += self.ties.broken(root)
+            for _, param in _parameters(root):
                 if id(param) not in ids and param.grad is not None and param in self.labels:
                     strays.update(self._summaries(param))
         known = [param for param in optimized if param in self.labels]
         loose = [param for param in known if not self.labels[param].model]
         self.note(
-            "gradients",
+            "parameters",
             strays=strays,
+            untied=untied,
             unreduced=[self.labels[param].name for param in known if _is_partial(param.grad)],
             has_master_copies=any(param.grad is not None for param in loose),
             has_stale=any(param.grad is None and param.requires_grad for param in loose),
@@ -143,7 +147,7 @@ def _shard_peers(param: Any) -> str:
     if not summaries.is_readable(shard) or shard.numel() < _FEWEST:
         return ""
     for placement in param.placements:
-        if hasattr(placement, "dim") and _repeats_itself(shard, placement.dim):
+        if hasattr(placement, "dim") and _repeats_itself(summaries.unnoticed(shard), placement.dim):
             return ""
     along = (slice(None) if hasattr(p, "dim") else place[n] for n, p in enumerate(param.placements))
     return labels.group_key(param.device_mesh.mesh[tuple(along)].flatten().tolist())
@@ -187,14 +191,26 @@ def _buffer_peers(module: Any) -> str | None:
 def _holds_a_gradient(group: Any, param: Any) -> bool:
     """One that FSDP2 has accumulated, and not handed to the optimizer."""
     unsharded = vars(param).get("_unsharded_param")
-    pending = [vars(group).get("_partial_reduce_output"), param.unsharded_accumulated_grad]
-    return any(each is not None for each in (*pending, getattr(unsharded, "grad", None)))
+    pending = param.unsharded_accumulated_grad, getattr(unsharded, "grad", None)
+    return any(each is not None for each in pending)
+
+
+def _awaits_an_all_reduce(group: Any, param: Any) -> bool:
+    is_trained = param.sharded_param.requires_grad
+    return is_trained and vars(group).get("_partial_reduce_output") is not None
 
 
 def _stays_unsharded(group: Any, param: Any) -> bool:
     """The optimizer has changed the shard, and the next forward may not gather it again."""
     is_idle = group._training_state.name == "IDLE"
     return is_idle and group.is_unsharded and param.sharded_param.grad is not None
+
+
+_BAD_STATES = {
+    "held back": _holds_a_gradient,
+    "partly reduced": _awaits_an_all_reduce,
+    "unsharded": _stays_unsharded,
+}
 
 
 def _traits(module: Any) -> Iterator[str]:

@@ -95,7 +95,7 @@ class Recording:
             return result
 
         vars(recorded)["is_recorded"] = True
-        type(optimizer).step = recorded
+        type(optimizer).step = import_hooks.as_generated(recorded)
 
     @not_compiled
     def _begin(self, optimizer: Any, has_closure: bool) -> dict[str, Any] | None:
@@ -177,7 +177,7 @@ class Recording:
 
     @torch.no_grad()
     def _sum_up(self, tensors: Iterator[tuple[str, Any]]) -> dict[str, Any]:
-        if torch.cuda.is_initialized():
+        if torch.cuda.is_initialized() and not summaries.IS_SIMULATED:
             torch.cuda.synchronize()
         start, found = time.monotonic(), {}
         for name, tensor in tensors:

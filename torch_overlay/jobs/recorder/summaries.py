@@ -6,13 +6,16 @@ precision of its dtype. The projections of two tensors differ by about their dis
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+IS_SIMULATED = bool(os.environ.get("TORCH_OVERLAY_SIMULATION"))
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -35,9 +38,20 @@ def is_readable(tensor: Any) -> bool:
     return bool(getattr(tensor, "untyped_storage", tensor.storage)().size())
 
 
+def unnoticed(tensor: Any) -> Any:
+    """The simulated device's bytes as the host's. Waiting for them would hide the job's races."""
+    if not IS_SIMULATED or not is_readable(tensor):
+        return tensor
+    storage = tensor.untyped_storage()
+    memory = (ctypes.c_char * storage.size()).from_address(storage.data_ptr())
+    count = storage.size() // tensor.element_size()
+    flat = torch.frombuffer(memory, dtype=tensor.dtype, count=count)
+    return flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
 def summary(tensor: Any) -> list[float]:
     checksum, squares, first, second = 0, 0.0, 0.0, 0.0
-    for index, (bits, square, one, other) in enumerate(_sums(tensor)):
+    for index, (bits, square, one, other) in enumerate(_sums(unnoticed(tensor))):
         factor = 0.5 + index * 0.618 % 1  # so that the order of the pieces counts
         checksum, squares = checksum + bits, squares + square
         first, second = first + one * factor, second + other * factor

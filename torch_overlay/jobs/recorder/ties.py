@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
 from . import callers, import_hooks, labels, summaries
+
+if TYPE_CHECKING:
+    _Key = tuple[int, str]  # the id of a module, and a name in it
 
 
 class Slot(NamedTuple):
@@ -22,7 +25,7 @@ class Slot(NamedTuple):
         return module is not None and module._parameters.get(self.name) is param
 
     @property
-    def key(self) -> tuple[int, str]:
+    def key(self) -> _Key:
         return id(self.module()), self.name
 
 
@@ -49,15 +52,24 @@ class Ties:
         if is_tie and home:
             self.pairs.append((home, slot))
 
-    def broken(self, root: Any) -> Iterator[tuple[str, str]]:
-        """The names of each two in this model that were tied, and now train apart."""
+    def broken(self, root: Any) -> Iterator[tuple[str, str, bool]]:
+        """Each two names that were tied and now train apart, and whether they still look tied."""
         prefixes = {id(module): prefix for prefix, module in labels.modules_in(root, "", set())}
-        owners = _owners(root) if self.pairs else {}
-        for pair in self.pairs:
-            one, other = (owners.get(slot.key) for slot in pair)
+        owners = _owners(root)
+        pairs = [(one.key, other.key) for one, other in self.pairs]
+        for pair in dict.fromkeys([*pairs, *_tied_across_units(owners)]):
+            one, other = (owners.get(key) for key in pair)
             if one and other and _are_apart(one, other):
-                first, second = (prefixes[slot.key[0]] + slot.name for slot in pair)
-                yield first, second
+                first, second = (prefixes[module] + name for module, name in pair)
+                yield first, second, one[0] is other[0] and hasattr(one[0], "device_mesh")
+
+
+def _tied_across_units(owners: dict[_Key, tuple[Any, int]]) -> Iterator[tuple[_Key, _Key]]:
+    """FSDP2 puts its parameters in place without registering them."""
+    homes: dict[int, _Key] = {}
+    for key, (param, _) in owners.items():
+        if hasattr(param, "device_mesh") and homes.setdefault(id(param), key) != key:
+            yield homes[id(param)], key
 
 
 def _is_the_jobs_choice(old: Any, *, is_tie: bool) -> bool:
@@ -69,7 +81,7 @@ def _is_the_jobs_choice(old: Any, *, is_tie: bool) -> bool:
     return is_tie or old is None or not old.is_meta or callers.is_installed(stack[0])
 
 
-def _owners(root: Any) -> dict[tuple[int, str], tuple[Any, int]]:
+def _owners(root: Any) -> dict[_Key, tuple[Any, int]]:
     """For each slot, the parameter that is trained for it, and where in it the values come from."""
     owners = {}
     flats: list[Any] = []

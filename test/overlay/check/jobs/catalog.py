@@ -12,14 +12,9 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
 from torch.distributed.fsdp import fully_shard
 from torch.utils.checkpoint import checkpoint
-from traps import batch, fsdp1, grid, named, trainer
+from traps import batch, forever, fsdp1, grid, named, trainer
 
 HYBRID = fsdp.ShardingStrategy.HYBRID_SHARD
-
-
-def forever(*steps):
-    for step in itertools.cycle(steps):
-        step()
 
 
 class Towers(nn.Module):
@@ -31,19 +26,18 @@ class Towers(nn.Module):
         return self.text(self.vision(x) if has_image else x)
 
 
-def _accumulating(name, set_sync, **options):
+def partial():
     """Only the first of two micro-batches has an image."""
-    model = named(name, Towers())
-    towers = model[0][0]
-    fully_shard(towers.vision, **options)
-    fully_shard(towers, **options)
+    model = Towers()
+    for unit in (model.vision, model):
+        fully_shard(unit, mesh=grid(2, 1))
     optimizer = torch.optim.SGD(model.parameters())
 
     def step():
         optimizer.zero_grad()
         for is_last in (False, True):
-            getattr(towers, set_sync)(is_last)
-            towers(batch(), has_image=not is_last).sum().backward()
+            model.set_requires_all_reduce(is_last)
+            model(batch(), has_image=not is_last).sum().backward()
         optimizer.step()
 
     return step
@@ -64,12 +58,7 @@ def short_shard():
 
 
 def on_the_cpu():
-    partial = _accumulating("partial", "set_requires_all_reduce", mesh=grid(2, 1))
-    forever(one_rank(), short_shard(), partial)
-
-
-def idle_unit():
-    forever(_accumulating("idle", "set_requires_gradient_sync"))
+    forever(one_rank(), short_shard(), partial())
 
 
 class Recomputed(Towers):
@@ -115,17 +104,6 @@ def hybrid_buffers():
     mesh = init_device_mesh("cuda", (2, 2), mesh_dim_names=("replicate", "shard"))
     model = FSDP(model.cuda(), device_mesh=mesh, sharding_strategy=HYBRID, sync_module_states=True)
     forever(trainer(model, forward=lambda x: model(x.cuda())))
-
-
-def no_shard_offload():
-    model = FSDP(
-        named("offloaded", *(nn.Linear(8, 8) for _ in range(4))),
-        device_id=torch.cuda.current_device(),
-        auto_wrap_policy=fsdp.wrap.ModuleWrapPolicy([nn.Linear]),
-        sharding_strategy=fsdp.ShardingStrategy.NO_SHARD,
-        cpu_offload=fsdp.CPUOffload(offload_params=True),
-    )
-    forever(trainer(model))
 
 
 def offload_hooks():

@@ -18,6 +18,7 @@ from torch.distributed import fsdp
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 
@@ -50,6 +51,11 @@ def trainer(model, optimizer=None, forward=None, after=lambda: None):
         after()
 
     return step
+
+
+def forever(*steps):
+    for step in itertools.cycle(steps):
+        step()
 
 
 def seeds():
@@ -184,8 +190,7 @@ def side_by_side():
     for make in [*makers, early2, early1, held, static, checkpoints, meant]:
         torch.manual_seed(0)
         steps.append(make())
-    for step in itertools.cycle(steps):
-        step()
+    forever(*steps)
 
 
 class Routed(nn.Module):
@@ -199,34 +204,47 @@ class Routed(nn.Module):
         return sum(self.experts[number](x) for number in experts)
 
 
-def _routed(model, **routing):
-    """The second rank goes its own way in the second step."""
-    trainer(model, optimizer := torch.optim.SGD(model.parameters()))()
-    own = routing if dist.get_rank() == 1 and IS_FAULTY else {}
-    step = trainer(model, optimizer, lambda x: model(x, **own))
-    while True:
-        step()
+def _skipping(model):
+    """The second rank has no image from its second step on."""
+    steps = itertools.count(1)
+
+    def forward(x):
+        return model(x, has_image=next(steps) == 1 or dist.get_rank() == 0 or not IS_FAULTY)
+
+    return trainer(model, forward=forward)
 
 
-def skipped_unit():
+def _units2():
     model = Routed()
     for unit in (model.vision, model.text, model):
         fully_shard(unit)
-    _routed(model, has_image=False)
+    return _skipping(model)
+
+
+def _units1():
+    return _skipping(fsdp1(Routed(), auto_wrap_policy=fsdp.wrap.ModuleWrapPolicy([nn.Linear])))
+
+
+def _experts():
+    model = fully_shard(Routed())
+    own = [dist.get_rank() if IS_FAULTY else 0]
+    return trainer(model, forward=lambda x: model(x, experts=own))
+
+
+def skipped_unit():
+    forever(_units2())
 
 
 def skipped_unit1():
-    _routed(
-        fsdp1(Routed(), auto_wrap_policy=fsdp.wrap.ModuleWrapPolicy([nn.Linear])), has_image=False
-    )
+    forever(_units1())
 
 
 def experts():
-    model = fully_shard(Routed())
-    own = [dist.get_rank()] if IS_FAULTY else [0, 1]
-    step = trainer(model, forward=lambda x: model(x, experts=own))
-    while True:
-        step()
+    forever(_experts())
+
+
+def routings():
+    forever(_units2(), _units1(), _experts())
 
 
 def skipped_backward():
@@ -260,6 +278,29 @@ def resuming():
         step()
         if number % 2 == 0:
             dcp.save(state(), checkpoint_id="latest")
+
+
+def joined():
+    """Healthy: the ranks have different numbers of batches."""
+    model = DDP(named("joined"))
+    step = trainer(model)
+    with model.join():
+        for _ in range(3 + dist.get_rank()):
+            step()
+
+
+def compiled():
+    """Healthy, and traced by the compiler in three ways."""
+    wrapped = torch.compile(DDP(named("outside")), backend="eager")
+    inside = fully_shard(named("inside"))
+    inside[0].compile(backend="eager")
+    parallel = named("parallel")
+    plan = {"0": ColwiseParallel(), "1": RowwiseParallel()}
+    parallelize_module(parallel[0], init_device_mesh("cpu", (2,)), plan)
+    whole = torch.compile(parallel, backend="aot_eager", fullgraph=True)
+    x = torch.ones(4, 8)
+    steps = [trainer(wrapped), trainer(inside), trainer(parallel, forward=lambda _: whole(x))]
+    forever(*steps)
 
 
 def racing():
