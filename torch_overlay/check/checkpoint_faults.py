@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from torch_overlay.check.findings import FaultKind, Finding, module_of, plain
+from torch_overlay.check.findings import FaultKind, JobFinding, module_of, plain
 from torch_overlay.compare import differences
 from torch_overlay.compare.differences import Noise
 from torch_overlay.jobs.trials import Note, Trial
@@ -31,13 +31,13 @@ _OR_TORCH = "If the job does so, check again with --safe, to try our fixes."
 _WHOLE_PART = re.compile("optim|sched", re.IGNORECASE)
 
 
-def find(trial: Trial) -> Iterator[Finding]:
+def find(trial: Trial) -> Iterator[JobFinding]:
     yield from _lost_state(trial)
     yield from _unread_keys(trial)
     yield from _dropped_keys(trial)
 
 
-def _lost_state(trial: Trial) -> Iterator[Finding]:
+def _lost_state(trial: Trial) -> Iterator[JobFinding]:
     # DDP keeps only the first rank's buffers anyway, and unsynced ones are a finding of their own.
     buffers = {plain(spot.parameter) for spot in trial.tensors if spot.kind == "buffer"}
     copies: dict[tuple[str, str], dict[int, int]] = defaultdict(dict)
@@ -52,7 +52,7 @@ def _lost_state(trial: Trial) -> Iterator[Finding]:
         if len(set(digests.values())) > 1 and key not in seen and buffers.isdisjoint(_tails(key)):
             seen.add(key)
             kind, ranks = FaultKind.RANK_STATE_LOST, tuple(sorted(digests))
-            yield Finding(kind, steps[save], ranks, message, _OWN_KEY, key)
+            yield JobFinding(kind, steps[save], ranks, message, _OWN_KEY, key)
 
 
 def _tails(key: str) -> Iterator[str]:
@@ -61,7 +61,7 @@ def _tails(key: str) -> Iterator[str]:
         key = key.partition(".")[2]
 
 
-def _unread_keys(trial: Trial) -> Iterator[Finding]:
+def _unread_keys(trial: Trial) -> Iterator[JobFinding]:
     """A key counts as read if any load on any rank reads it."""
     loads: dict[str, list[Note]] = defaultdict(list)
     for note in trial.notes_on("load"):
@@ -73,7 +73,7 @@ def _unread_keys(trial: Trial) -> Iterator[Finding]:
             if not all(key in note.content["unread"] for note in notes):
                 continue
             if _was_meant(path, max(note.content["unread"][key][1] for note in notes)):
-                yield Finding(
+                yield JobFinding(
                     FaultKind.KEYS_NOT_LOADED, notes[0].step, ranks, message, _MAKE_ROOM, key
                 )
 
@@ -86,7 +86,7 @@ def _was_meant(path: Sequence[str], depth: int) -> bool:
     return is_leaf or depth > 1 or not _WHOLE_PART.search(path[depth])
 
 
-def _dropped_keys(trial: Trial) -> Iterator[Finding]:
+def _dropped_keys(trial: Trial) -> Iterator[JobFinding]:
     seen: dict[str, list[Note]] = defaultdict(list)
     for note in trial.notes_on("dropped"):
         for key in note.content["keys"]:
@@ -94,10 +94,10 @@ def _dropped_keys(trial: Trial) -> Iterator[Finding]:
     for key, notes in seen.items():
         ranks = tuple(sorted({note.rank for note in notes}))
         message = f"as the job resumes, load_state_dict at {notes[0].content['line']} drops a key"
-        yield Finding(FaultKind.KEYS_NOT_LOADED, notes[0].step, ranks, message, _SAME_NAMES, key)
+        yield JobFinding(FaultKind.KEYS_NOT_LOADED, notes[0].step, ranks, message, _SAME_NAMES, key)
 
 
-def of_resume(resumed: Trial, whole: Trial, noise: Noise | None) -> Iterator[Finding]:
+def of_resume(resumed: Trial, whole: Trial, noise: Noise | None) -> Iterator[JobFinding]:
     """What differs first. All that comes later follows from it."""
     unsaved = set()
     for note in whole.notes_on("model"):
@@ -117,12 +117,12 @@ def of_resume(resumed: Trial, whole: Trial, noise: Noise | None) -> Iterator[Fin
     message = f"the resumed job has other {what} than the job that never stopped"
     for name, own in ranks.items():
         fault, advice = FaultKind.RESUME_DIFFERS, f"{_SAVE_IT_ALL[kind]} {_OR_TORCH}"
-        yield Finding(fault, step, tuple(own), message, advice, name, module_of(name))
+        yield JobFinding(fault, step, tuple(own), message, advice, name, module_of(name))
 
 
-def of_failed_resume(resumed: Trial) -> Finding:
+def of_failed_resume(resumed: Trial) -> JobFinding:
     advice = "Look at the resumed start's output, which --logs keeps, with `torch-overlay explain`."
     rank = resumed.error.rank if resumed.error else None
     ranks = tuple(sorted(resumed.steps)) if rank is None else (rank,)
     message = f"the job fails {resumed.failure}"
-    return Finding(FaultKind.RESUME_DIFFERS, resumed.length + 1, ranks, message, advice)
+    return JobFinding(FaultKind.RESUME_DIFFERS, resumed.length + 1, ranks, message, advice)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from torch_overlay.check.findings import FaultKind, Finding
+from torch_overlay.check.findings import FaultKind, JobFinding
 from torch_overlay.jobs.partings import Parting, RankCall
 from torch_overlay.jobs.trials import Trial
 
@@ -20,15 +20,15 @@ _WAIT = (
 )
 
 
-def find(trial: Trial) -> Iterator[Finding]:
+def find(trial: Trial) -> Iterator[JobFinding]:
     for note in trial.notes_on("parting"):
         yield of_parting([RankCall(**each) for each in note.content["calls"]], note.step)
     for note in trial.notes_on("race"):
         message = f"on a GPU, the result would depend on timing: {note.content['report']}"
-        yield Finding(FaultKind.RACE, note.step + 1, (note.rank,), message, _WAIT)
+        yield JobFinding(FaultKind.RACE, note.step + 1, (note.rank,), message, _WAIT)
 
 
-def of_parting(calls: Parting, finished_steps: int = 0) -> Finding:
+def of_parting(calls: Parting, finished_steps: int = 0) -> JobFinding:
     units = list(dict.fromkeys(each.unit for each in calls if each.unit is not None))
     message, advice, fix = "the ranks were about to enter different collectives", _SAME_CALLS, None
     odd: list[str] = []
@@ -38,7 +38,7 @@ def of_parting(calls: Parting, finished_steps: int = 0) -> Finding:
     if odd:
         message = "the ranks were about to add up the gradients of different parameters"
         advice, fix = _SAME_GRADIENTS, "fsdp2-unused-params"
-    return Finding(
+    return JobFinding(
         FaultKind.COLLECTIVES_DIFFER,
         finished_steps + 1,
         tuple(sorted(each.rank for each in calls)),

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from torch_overlay.check import checkpoint_faults, collective_faults, model_faults, replica_faults
-from torch_overlay.check.findings import FaultKind, Finding, Waiver
+from torch_overlay.check.findings import FaultKind, JobFinding, Waiver
 from torch_overlay.compare import differences, replicas, resumes
 from torch_overlay.jobs.job_runs import Launcher
 from torch_overlay.jobs.partings import Parting
@@ -21,8 +21,8 @@ _ENDS_THE_JOB = (FaultKind.RACE, FaultKind.COLLECTIVES_DIFFER)
 class Examination:
     waivers: Sequence[Waiver]
     trials: Sequence[Trial] = ()
-    findings: list[Finding] = field(default_factory=list)
-    waived: list[Finding] = field(default_factory=list)
+    findings: list[JobFinding] = field(default_factory=list)
+    waived: list[JobFinding] = field(default_factory=list)
     failure: str = ""  # why the check did not get to its end
     remarks: list[str] = field(default_factory=list)  # on what could not be judged
 
@@ -65,10 +65,10 @@ class Examination:
         yield from dict.fromkeys(note.content["why"] for note in trial.notes_on("unwatched"))
         yield from self.remarks
 
-    def _is_waived(self, finding: Finding) -> bool:
+    def _is_waived(self, finding: JobFinding) -> bool:
         return any(waiver.covers(finding) for waiver in self.waivers)
 
-    def _faults_of_the_resume(self, launcher: Launcher, resumed: Trial) -> list[Finding]:
+    def _faults_of_the_resume(self, launcher: Launcher, resumed: Trial) -> list[JobFinding]:
         has_loaded = resumed.is_resumed and "load" in resumed.reached
         if not has_loaded and (lack := resumes.why_no_resume(resumed)):
             self.failure = lack
@@ -93,7 +93,7 @@ class Examination:
         return [each for each in found if each.parameter in repeated]
 
 
-def _faults_of(trial: Trial) -> Iterator[Finding]:
+def _faults_of(trial: Trial) -> Iterator[JobFinding]:
     partings = list(collective_faults.find(trial))
     yield from partings
     if trial.failure and partings:  # what was computed from then on means nothing

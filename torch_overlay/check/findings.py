@@ -21,7 +21,7 @@ class FaultKind(str, Enum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class JobFinding:
     kind: FaultKind
     step: int
     ranks: tuple[int, ...]
@@ -54,7 +54,7 @@ class Waiver:
             )
         return cls(FaultKind(kind), pattern)
 
-    def covers(self, finding: Finding) -> bool:
+    def covers(self, finding: JobFinding) -> bool:
         """A module's name stands for all that is in it."""
         if finding.kind is not self.kind:
             return False

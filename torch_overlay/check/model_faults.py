@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from torch_overlay.check.findings import FaultKind, Finding, module_of
+from torch_overlay.check.findings import FaultKind, JobFinding, module_of
 from torch_overlay.compare import differences
 from torch_overlay.jobs.trials import Note, Summary, Trial
 
@@ -39,13 +39,13 @@ _MISSES = {
 }
 
 
-def find(trial: Trial) -> Iterator[Finding]:
+def find(trial: Trial) -> Iterator[JobFinding]:
     yield from _broken_ties(trial)
     yield from _strays(trial)
     yield from _missed_steps(trial)
 
 
-def _broken_ties(trial: Trial) -> Iterator[Finding]:
+def _broken_ties(trial: Trial) -> Iterator[JobFinding]:
     seen: dict[tuple[str, str, bool], list[Note]] = defaultdict(list)
     for note in trial.notes_on("parameters"):
         for first, second, looks_tied in note.content["untied"]:
@@ -57,10 +57,10 @@ def _broken_ties(trial: Trial) -> Iterator[Finding]:
         kind, module = FaultKind.TIES_BROKEN, module_of(second)
         fix = "fsdp2-stale-shards" if looks_tied else None
         step, ranks = _where(notes)
-        yield Finding(kind, step, ranks, message, _TIE_AGAIN, second, module, fix, (), (first,))
+        yield JobFinding(kind, step, ranks, message, _TIE_AGAIN, second, module, fix, (), (first,))
 
 
-def _strays(trial: Trial) -> Iterator[Finding]:
+def _strays(trial: Trial) -> Iterator[JobFinding]:
     """Parameters with a gradient, in no rank's optimizer, that no other code updates either."""
     notes = trial.notes_on("parameters")
     if any(note.content["has_master_copies"] for note in notes):
@@ -77,7 +77,7 @@ def _strays(trial: Trial) -> Iterator[Finding]:
         if sightings and is_long_enough and not _changes(name, sightings):
             advice = _BUILD_LATER if has_stale else _ADD_OR_FREEZE
             kind = FaultKind.NOT_UPDATED
-            yield Finding(kind, *_where(sightings), message, advice, name, module_of(name))
+            yield JobFinding(kind, *_where(sightings), message, advice, name, module_of(name))
 
 
 def _changes(name: str, sightings: list[Note]) -> bool:
@@ -89,7 +89,7 @@ def _changes(name: str, sightings: list[Note]) -> bool:
     return False
 
 
-def _missed_steps(trial: Trial) -> Iterator[Finding]:
+def _missed_steps(trial: Trial) -> Iterator[JobFinding]:
     for topic, (message, advice, fix) in _MISSES.items():
         seen: dict[str, list[Note]] = defaultdict(list)
         for note in trial.notes_on(topic):
@@ -97,7 +97,7 @@ def _missed_steps(trial: Trial) -> Iterator[Finding]:
                 seen[name].append(note)
         for name, notes in seen.items():
             kind = FaultKind.NOT_UPDATED
-            yield Finding(kind, *_where(notes), message, advice, name, module_of(name), fix)
+            yield JobFinding(kind, *_where(notes), message, advice, name, module_of(name), fix)
 
 
 def _where(notes: list[Note]) -> tuple[int, tuple[int, ...]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from torch_overlay.check.findings import FaultKind, Finding, module_of
+from torch_overlay.check.findings import FaultKind, JobFinding, module_of
 from torch_overlay.compare import differences, replicas
 from torch_overlay.jobs.trials import KINDS, Spot, Summary, Trial
 
@@ -55,7 +55,7 @@ class _Drift:
     ranks: tuple[int, ...]
 
 
-def find(trial: Trial) -> Iterator[Finding]:
+def find(trial: Trial) -> Iterator[JobFinding]:
     yield from _alike_shards(trial)
     traits: dict[str, list[str]] = {}
     for note in trial.notes_on("model"):
@@ -69,7 +69,7 @@ def find(trial: Trial) -> Iterator[Finding]:
                 (each for each, trait in fixes.items() if trait in traits.get(name, ())), None
             )
             kind, module = FaultKind.REPLICAS_APART, module_of(name)
-            yield Finding(kind, drift.step, drift.ranks, message, advice, name, module, fix)
+            yield JobFinding(kind, drift.step, drift.ranks, message, advice, name, module, fix)
 
 
 def _trained(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
@@ -119,17 +119,25 @@ def _buffers(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
         for name, (group, is_saved) in note.content["buffers"].items():
             if group:
                 groups[name, group, is_saved].add(note.rank)
+    in_use: dict[str, dict[int, Summary]] = defaultdict(dict)  # as each rank last used them
+    for note in trial.notes_on("buffers in use"):
+        for name, summary in note.content["values"].items():
+            if note.step < trial.length:
+                in_use[name][note.rank] = Summary(*summary)
     for (name, _, is_saved), members in groups.items():
+        used = {rank: summary for rank, summary in in_use[name].items() if rank in members}
+        if len(used) == len(members) and not _odd_ranks(used):
+            continue
         history = _history(trial, _BUFFER, name, sorted(members))
         apart = {step: _odd_ranks(values) for step, values in history.items()}
-        # A job may sync a buffer after its optimizer's step, or use an unsaved one as scratch.
+        # A buffer that is not saved, and that changes, is a rank's own scratch.
         is_constant = len(history) > 1 and all(a == b for a, b in pairwise(history.values()))
         if history and apart[max(history)] and (is_saved or is_constant):
             step = min(step for step, ranks in apart.items() if ranks)
             yield name, _Drift("constant buffer" if is_constant else "buffer", step, apart[step])
 
 
-def _alike_shards(trial: Trial) -> Iterator[Finding]:
+def _alike_shards(trial: Trial) -> Iterator[JobFinding]:
     holders: dict[tuple[str, str, int, Summary], list[int]] = defaultdict(list)
     for note in trial.notes_on("model"):
         for name, group in note.content["shards"].items():
@@ -148,7 +156,7 @@ def _alike_shards(trial: Trial) -> Iterator[Finding]:
         if len(ranks) > 1 and name not in seen:
             seen.add(name)
             kind = FaultKind.SHARDS_ALIKE
-            yield Finding(kind, step, tuple(ranks), message, advice, name, module_of(name))
+            yield JobFinding(kind, step, tuple(ranks), message, advice, name, module_of(name))
 
 
 def _history(trial: Trial, kind: str, name: str, ranks: Sequence[int]) -> dict[int, _BY_RANK]:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from torch_overlay.check.examinations import Examination
-from torch_overlay.check.findings import Finding
+from torch_overlay.check.findings import JobFinding
 from torch_overlay.cli import compare_output
 from torch_overlay.jobs.partings import RankCall
 from torch_overlay.jobs.protection import Protection
@@ -55,7 +55,7 @@ def as_json(checkup: Checkup) -> dict[str, Any]:
     }
 
 
-def _entry(checkup: Checkup, finding: Finding) -> dict[str, Any]:
+def _entry(checkup: Checkup, finding: JobFinding) -> dict[str, Any]:
     return {
         "kind": finding.kind.value,
         "step": finding.step,
@@ -79,7 +79,7 @@ def _sections(checkup: Checkup) -> Iterator[list[str]]:
     yield list(_summary(checkup))
 
 
-def _in_words(checkup: Checkup, findings: Sequence[Finding]) -> Iterator[str]:
+def _in_words(checkup: Checkup, findings: Sequence[JobFinding]) -> Iterator[str]:
     first = min(findings, key=lambda each: each.step)
     yield f"{first.kind.value}: {first.message}"
     names = _some(name for each in findings for name in each.names[:1])

@@ -1,4 +1,4 @@
-"""`job.py MODEL BATCH STEPS FILE`: trains, and adds each step's CPU times and peak memory to the file.
+"""`job.py MODEL BATCH STEPS FILE`: trains, and adds each step's CPU times and memory to the file.
 
 MODEL is `distilgpt2`, which runs under DDP so that patched lines do, or the mebibytes of one bare
 parameter. That has no activations, whose peak would hide what recording takes.

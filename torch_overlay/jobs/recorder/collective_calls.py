@@ -140,7 +140,8 @@ class CollectiveCalls:
         if not self.is_watching or len(ranks) < 2 or _is_a_background_save():
             return
         name = dist.distributed_c10d._pg_names.get(group)
-        entry["group"] = f"{name}: {labels.group_key(ranks)}"
+        start = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        entry["group"] = f"{start}/{name}: {labels.group_key(ranks)}"
         if entry["group"] not in self.introduced:
             self.introduced.add(entry["group"])
             entry["members"] = ranks
@@ -189,6 +190,6 @@ def _bytes_in(value: Any) -> int:
 
 def _is_a_background_save() -> bool:
     """Its collectives fall anywhere between those of the training."""
-    if threading.current_thread() is threading.main_thread():
-        return False
-    return any(callers.is_in(frame, "distributed/checkpoint/") for frame in callers.frames())
+    is_main = threading.current_thread() is threading.main_thread()
+    part = "distributed/checkpoint/" + ("_async_process" if is_main else "")
+    return any(callers.is_in(frame, part) for frame in callers.frames())

@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 from . import labels, summaries
+from .buffer_uses import BufferUses
 from .ties import Ties
 
 _FEWEST = 8  # values in a shard, below which two may be equal by design
@@ -24,6 +25,7 @@ class ModelSurvey:
         self.optimized: set[int] = set()  # the ids of the parameters at the last search
         self.units: dict[int, tuple[Any, int]] = {}  # FSDP2's, weakly, by the id of a parameter
         self.peers: dict[str, str] = {}  # who has a parameter's other shards, by its name
+        self.uses = BufferUses(note)
         self.step = 0
 
     @torch.no_grad()
@@ -42,6 +44,7 @@ class ModelSurvey:
             self._describe_new_models(optimized)
         if step != self.step:
             self.step = step
+            self.uses.next_step()
             self._note_parameters(optimized)
         for state, has_it in _BAD_STATES.items():
             if names := [self.labels[p].name for p in stepped if self._unit_of(p, has_it)]:
@@ -84,7 +87,12 @@ class ModelSurvey:
         for group in (group for module in root.modules() for group in labels.fsdp2_groups(module)):
             for place, each in enumerate(group.fsdp_params):
                 self.units[id(each.sharded_param)] = weakref.ref(group), place
-        buffers = {name + model.suffix: facts for name, facts in _shared_buffers(root)}
+        buffers = {}
+        for prefix, module, name, peers in _buffers_of(root):
+            is_saved = name not in module._non_persistent_buffers_set
+            buffers[prefix + name + model.suffix] = [peers, is_saved]
+            if peers and is_saved:
+                self.uses.watch(module, name, prefix + name + model.suffix)
         self.note(
             "model",
             shards=shards,
@@ -160,8 +168,8 @@ def _repeats_itself(shard: Any, dim: int) -> bool:
     return len(set(shard.flatten()[:_GLANCE].tolist())) < _FEWEST // 2
 
 
-def _shared_buffers(root: Any) -> Iterator[tuple[str, list[Any]]]:
-    """Each with the ranks that should agree on it, and whether a checkpoint has it."""
+def _buffers_of(root: Any) -> Iterator[tuple[str, Any, str, str]]:
+    """Each as a prefix, a module and a name, with the ranks that should agree on it."""
     peers: dict[int, str] = {}
     for prefix, module in labels.modules_in(root, "", set()):
         if (own := _buffer_peers(module)) is not None:
@@ -169,7 +177,7 @@ def _shared_buffers(root: Any) -> Iterator[tuple[str, list[Any]]]:
         for name, buffer in module._buffers.items():
             is_placed = hasattr(buffer, "device_mesh")
             group = labels.mesh_group(buffer) if is_placed else peers.get(id(module), "")
-            yield prefix + name, [group, name not in module._non_persistent_buffers_set]
+            yield prefix, module, name, group
 
 
 def _buffer_peers(module: Any) -> str | None:

@@ -83,6 +83,17 @@ def statistics():
     return trainer(fully_shard(model) if IS_FAULTY else DDP(model))
 
 
+def synced():
+    """Healthy in both twins: the buffers are apart at each step, and together before their use."""
+    model = fully_shard(named("synced", nn.Linear(8, 8), nn.BatchNorm1d(8)))
+
+    def sync():
+        for buffer in model.buffers():
+            dist.broadcast(buffer, 0)
+
+    return trainer(model, after=sync)
+
+
 def _tied(name):
     model = named(name, nn.Linear(8, 8, bias=False), nn.Linear(8, 8, bias=False))
     model[0][1].weight = model[0][0].weight
@@ -187,7 +198,7 @@ def meant():
 def side_by_side():
     makers = [seeds, bypassed, rates, statistics, meta_ties, emptied_ties, unit_ties, drawn]
     steps = []
-    for make in [*makers, early2, early1, held, static, checkpoints, meant]:
+    for make in [*makers, early2, early1, held, static, checkpoints, meant, synced]:
         torch.manual_seed(0)
         steps.append(make())
     forever(*steps)
@@ -292,7 +303,9 @@ def joined():
 def compiled():
     """Healthy, and traced by the compiler in three ways."""
     wrapped = torch.compile(DDP(named("outside")), backend="eager")
-    inside = fully_shard(named("inside"))
+    inside = named("inside")
+    inside[0].register_buffer("table", torch.ones(8))
+    fully_shard(inside)
     inside[0].compile(backend="eager")
     parallel = named("parallel")
     plan = {"0": ColwiseParallel(), "1": RowwiseParallel()}
