@@ -14,7 +14,7 @@ from container_stores import scripted
 from torch.autograd import forward_ad
 
 from torch_overlay.testing import releases
-from torch_overlay.testing.twins import WIDTH, assert_trains_alike, twin_models
+from torch_overlay.testing.twins import WIDTH, assert_trains_alike, shard_fsdp1, twin_models
 
 pytestmark = [needs_traversal, pytest.mark.ranks(2)]
 each_wrapper = pytest.mark.parametrize("wrapper", ["fsdp1", "fsdp2"])
@@ -162,3 +162,13 @@ def test_loss_uses_an_attribute_that_was_set_later(world, wrapper):
     )
     model = shard_with(wrapper, model, world, units=[model[1]])
     assert_trains_alike(model, reference, world, loss=loss)
+
+
+def test_fsdp1_refuses_a_second_backward_that_no_shard_would_not_reduce(world):
+    kind = KINDS["namespace"]
+    model, _ = twin_models(lambda: Returning(kind), device=world.device)
+    model = shard_fsdp1(model, world.device, sharding_strategy=releases.ShardingStrategy.NO_SHARD)
+    loss = returned_loss(kind)(model, torch.ones(2, WIDTH, device=world.device))
+    loss.backward(retain_graph=True)
+    with pytest.raises(RuntimeError, match="only the first backward"):
+        loss.backward()

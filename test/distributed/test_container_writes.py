@@ -7,7 +7,7 @@ import types
 
 import pytest
 import torch
-from container_kinds import KINDS, Plain, needs_traversal
+from container_kinds import KINDS, Plain, needs_traversal, register
 from container_models import Relay, Returning, is_unsharded, relay_loss, shard_with
 from container_stores import STORES, Sharing, Writer, scripted
 from torch import nn
@@ -425,3 +425,40 @@ def test_fsdp2_keeps_an_embedding_for_a_tied_head_over_two_forwards(world):
     releases.fully_shard(model.embedding, mesh=world.mesh, reshard_after_forward=False)
     shard_with("fsdp2", model, world)
     assert_trains_alike(model, reference, world, loss=lambda module, x: module(x) + module(-x))
+
+
+class Layer:
+    def __init__(self, keys):
+        self.keys, self.seen = keys, len(keys)
+
+
+class Window:
+    """A cache like transformers 4's: it flattens to a new list, and leaves out some state."""
+
+    def __init__(self, keys):
+        self.layers = [Layer(each) for each in keys]
+
+
+register(Window, lambda x: ([[each.keys for each in x.layers]], None), lambda xs, _: Window(*xs))
+
+
+@each_wrapper
+def test_a_registered_cache_keeps_what_it_does_not_flatten(world, wrapper):
+    def script(linear, x, cache):
+        layer = cache.layers[0]
+        layer.keys, layer.seen = linear(x).float(), layer.seen + 3
+        return layer.keys
+
+    model, cache = unit(world, wrapper, script), Window([ones(world, requires_grad=False)])
+    with torch.no_grad():
+        for _ in range(3):
+            model(ones(world), cache)
+    assert cache.layers[0].seen == 11
+
+
+def test_fsdp2_hooks_a_node_that_flattens_to_a_new_list(world):
+    model = unit(world, "fsdp2", lambda linear, cache: linear(cache.layers[0].keys), None)
+    source, unsharded = ones(world), []
+    source.register_hook(lambda grad: unsharded.append(is_unsharded(model)))
+    model(Window([source * 2])).sum().backward()
+    assert unsharded == [False]
