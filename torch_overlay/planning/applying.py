@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from torch_overlay.patchset import mailbox
-from torch_overlay.patchset.diffs import IMPORTS, Edit, FileDiff
-from torch_overlay.planning import code, imports, locating
+from torch_overlay.patchset.diffs import IMPORTS, Edit, FileDiff, Hunk
+from torch_overlay.planning import code, imports, locating, scopes
 from torch_overlay.planning.imports import Binding
 from torch_overlay.planning.locating import Neighbours
 
@@ -41,7 +41,7 @@ def apply(
     """Raises `Misfit`.
 
     `strict` is for a diff that is taken off, or was written for another release. A hunk must
-    then be in the function that its header names, and an import to be dropped must be there.
+    then follow the definition that its header names, and an import to be dropped must be there.
     """
     if diff.creates and content is not None:
         raise Misfit(f"{diff.path}: the patch adds this file, but it exists")
@@ -64,6 +64,12 @@ def apply(
 def plain(content: bytes) -> bytes:
     """With LF for line ends, and no byte order mark."""
     return (content.replace(b"\r\n", b"\n") if _is_crlf(content) else content).removeprefix(_BOM)
+
+
+def absent_signs(hunk: Hunk, text: bytes) -> int:
+    """The weight of the imports by which the hunk's variant is known, and that the file lacks."""
+    signs = b"".join(line[1:] for line in hunk.lines if line[:1] == b" ")
+    return SIGN_WEIGHT * len(imports.bindings_in(signs) - imports.bindings_in(text)) if signs else 0
 
 
 def with_imports_kept(diff: FileDiff, content: bytes, neighbours: Neighbours) -> bytes:
@@ -94,8 +100,9 @@ def _places(
     done, absent = 0, 0.0
 
     def in_scope(scope: bytes, at: int) -> bool:
-        if not scope or code.is_within(text, at, scope):
-            return True
+        return not scope or code.is_within(text, at, scope) or is_split_off(at)
+
+    def is_split_off(at: int) -> bool:
         # A patch may have put a new function's header above lines that were there.
         header = re.compile(rb"(def|class) %s\b" % code.scope_at(text, at))
         return any(map(header.search, (*(edit.old for edit in diff.edits), *neighbours.added)))
@@ -103,9 +110,7 @@ def _places(
     for number, hunk in enumerate(diff.hunks, 1):
         if hunk.scope == IMPORTS:
             places += [(None, edit) for edit in hunk.edits]
-            signs = b"".join(line[1:] for line in hunk.lines if line[:1] == b" ")
-            if signs:
-                absent += SIGN_WEIGHT * len(imports.bindings_in(signs) - imports.bindings_in(text))
+            absent += absent_signs(hunk, text)
             continue
         exact = [at for at in locating.exactly(text, hunk) if at >= done]
         if strict or len(exact) > 1:
@@ -117,8 +122,11 @@ def _places(
             if not exact and (found := locating.loosely(text, hunk, edit, neighbours)):
                 scope = mailbox.scope_of(edit.above) or hunk.scope
                 found = [at for at in found if at >= done and in_scope(scope, at)]
+            problem = f"fits in {len(found)} places" if found else "does not match"
+            is_astray = len(found) == 1 and not scopes.admits(text, found[0], hunk, edit)
+            if is_astray and not is_split_off(found[0]):
+                found, problem = [], "matches only in another function, and does not match"
             if len(found) != 1 and not imports.of_edit(edit):
-                problem = f"fits in {len(found)} places" if found else "does not match"
                 raise Misfit(f"{diff.path}: hunk {number} {problem} near line {hunk.old_start}")
             places.append((found[0] if len(found) == 1 else None, edit))
             done = found[0] + len(edit.old) if len(found) == 1 else done

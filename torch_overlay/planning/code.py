@@ -16,6 +16,8 @@ _PROSE = re.compile(
     re.S,
 )
 _HASH, _LONG_QUOTES = ord("#"), (b'"""', b"'''")
+# A string's prefix, or a string that is a line of its own at the top level, and so is a note.
+_QUOTING = re.compile(rb"""(?<=[\s(\[{,=])[fr]{1,2}(?=['"])|\n['"].*['"](?=\n)""")
 _DEFINITION = re.compile(rb"\n([ \t]*)(?:async +def|def|class) +(\w+)")
 
 
@@ -45,8 +47,8 @@ def only(source: bytes) -> bytes:
 
 def squeezed(source: bytes) -> bytes:
     """What stays the same when a formatter runs, or someone rewords the comments."""
-    text = b"".join(blanked(source).split()).replace(b"'", b'"')
-    return text.translate(None, b"(),")
+    text = _QUOTING.sub(b"", blanked(source))
+    return b"".join(text.split()).translate(None, b"(),'\"\\")
 
 
 def indent(line: bytes) -> int:
@@ -60,9 +62,14 @@ def body_of(source: bytes, name: str) -> bytes | None:
         found = next((d for d in _DEFINITION.finditer(text) if d[2] == part), None)
         if found is None:
             return None
-        end = re.compile(rb"\n[ \t]{0,%d}[^\s)\]]" % len(found[1])).search(text, found.end())
-        source = text[found.start() + 1 : end.start() + 1 if end else None]
+        source = text[found.start() + 1 : end_of_block(text, found.end(), len(found[1]))]
     return source
+
+
+def end_of_block(source: bytes, offset: int, depth: int) -> int:
+    """Where the next line begins that is indented by no more than `depth`."""
+    end = re.compile(rb"\n[ \t]{0,%d}[^\s)\]]" % depth).search(source, offset)
+    return end.start() + 1 if end else len(source)
 
 
 def is_within(source: bytes, offset: int, scope: bytes) -> bool:
@@ -74,7 +81,7 @@ def is_within(source: bytes, offset: int, scope: bytes) -> bool:
     if not wanted or not any(wanted[0].lstrip() + end in source for end in (b"(", b":")):
         return True
     shallowest = len(source)
-    for depth, name in _definitions_above(source, offset):
+    for depth, name in definitions_above(source, offset):
         if depth < shallowest and name == wanted[2]:
             return True
         shallowest = min(shallowest, depth)
@@ -85,10 +92,10 @@ def is_within(source: bytes, offset: int, scope: bytes) -> bool:
 
 def scope_at(source: bytes, offset: int) -> bytes:
     """The name of the last function or class that begins above the offset."""
-    return next((name for _, name in _definitions_above(source, offset)), b"")
+    return next((name for _, name in definitions_above(source, offset)), b"")
 
 
-def _definitions_above(source: bytes, offset: int) -> Iterator[tuple[int, bytes]]:
+def definitions_above(source: bytes, offset: int) -> Iterator[tuple[int, bytes]]:
     """The depth and name of each, nearest first."""
     while offset > 0:
         start = source.rfind(b"\n", 0, max(offset - 4000, 0)) + 1

@@ -1,17 +1,18 @@
 """What a tree's code says about a fix whose patch does not come off it exactly."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from torch_overlay.patchset.diffs import Edit, FileDiff
 from torch_overlay.patchset.fixes import Probe, Variant
-from torch_overlay.planning import code, imports, locating
+from torch_overlay.planning import code, imports, locating, sites
 from torch_overlay.planning.applying import plain
+from torch_overlay.planning.sites import Form, Site, literal, squeezed
 from torch_overlay.planning.trees import Tree
 
 _LANDMARK = re.compile(rb"(?!.*import )[^#]*[(=].{8}")  # imports come and go by their meaning
-_squeezed = lru_cache(maxsize=1024)(code.squeezed)
+_SHORTEST_COMMENT = 32  # anyone may write a shorter one by chance
 
 
 def any_matches(probes: Iterable[Probe], tree: Tree) -> bool:
@@ -48,21 +49,57 @@ def may_have(tree: Tree, variant: Variant) -> bool:
 
 def has_lines_of(tree: Tree, variant: Variant) -> bool:
     """Whether every edit is there to the letter, though the code around it has changed."""
-    return may_have(tree, variant) and _has_all(tree, variant, lambda text: text)
+    if not may_have(tree, variant) or not _has_all(tree, variant, literal):
+        return False
+    return all(site.is_in_its_function for site in _sites(tree, variant))
 
 
-def has_code_of(tree: Tree, variant: Variant) -> bool:
-    """The same, with any comments and layout: as someone else would have merged it."""
-    return _has_all(tree, variant, _squeezed)
+def has_code_of(tree: Tree, variant: Variant, later: Sequence[Variant] = ()) -> bool:
+    """The same, with any comments and layout: as someone else would have merged it.
+
+    `later` are patches on top of it that the tree has. What they rewrite is not looked for.
+    """
+    return _has_all(tree, variant, squeezed, later)
 
 
 def has_part_of(tree: Tree, variant: Variant) -> bool:
-    return any(
-        edit.new.strip() and _is_made(edit, text, lambda text: text)
-        for diff in variant.diffs
-        if (text := _text(tree, diff))
-        for edit in _code_edits(diff)
-    )
+    return any(site.edit.new.strip() and site.is_made() for site in _sites(tree, variant))
+
+
+def has_gap(tree: Tree, variant: Variant) -> bool:
+    """Whether the place of some edit is as it was before the patch, or a new file is missing."""
+    return _lacks_a_file(tree, variant) or any(site.is_unmade() for site in _sites(tree, variant))
+
+
+def is_half_made(tree: Tree, variant: Variant) -> bool:
+    """Whether the tree is the unpatched one with some of the code's edits made, and not all."""
+    if any(tree.read(diff.path) is None for diff in variant.diffs if not diff.creates):
+        return False
+    every = [site for site in _sites(tree, variant) if site.changes_code]
+    gaps = [site for site in every if not site.is_made()]
+    if not gaps or len(gaps) == len(every):
+        return False
+    is_as_before = all(s.is_unmade() or not s.text or s.is_unmade(squeezed) for s in gaps)
+    return is_as_before and not has_code_of(tree, variant)
+
+
+def is_mostly_made(tree: Tree, variant: Variant) -> bool:
+    """Whether most of the edits that add code are made to the letter, and not all."""
+    counts = {True: 0, False: 0}
+    for site in _sites(tree, variant):
+        # An edit that begins or ends inside a docstring cannot be told in another layout.
+        if site.changes_code and site.edit.new.strip() and site.edit.new.count(b'"""') % 2 == 0:
+            counts[site.is_made()] += 1
+    return counts[True] > counts[False] > 0
+
+
+def comments_of(variant: Variant) -> set[bytes]:
+    """Those that it adds. Someone else's cure for the same fault has other words."""
+    added: set[bytes] = set()
+    for diff in variant.diffs:
+        for hunk in diff.hunks:
+            added |= _comments_in(hunk.added)
+    return added
 
 
 def substance(diffs: Iterable[FileDiff]) -> list[object]:
@@ -74,36 +111,47 @@ def substance(diffs: Iterable[FileDiff]) -> list[object]:
     return found
 
 
-def _text(tree: Tree, diff: FileDiff) -> bytes:
-    return plain(tree.read(diff.path) or b"")
-
-
 def _code_edits(diff: FileDiff) -> Iterable[Edit]:
     return (edit for edit in diff.edits if not imports.of_edit(edit))
 
 
-def _has_all(tree: Tree, variant: Variant, form: Callable[[bytes], bytes]) -> bool:
-    adds_code = False
+@lru_cache(maxsize=1024)
+def _comments_in(lines: frozenset[bytes]) -> set[bytes]:
+    stripped = map(bytes.strip, lines)
+    return {line for line in stripped if line[:1] == b"#" and len(line) >= _SHORTEST_COMMENT}
+
+
+def _sites(tree: Tree, variant: Variant) -> Iterator[Site]:
     for diff in variant.diffs:
-        text = _text(tree, diff)
-        for edit in _code_edits(diff):
-            if form(edit.old) != form(edit.new) and not _is_made(edit, form(text), form):
+        text = plain(tree.read(diff.path) or b"")
+        for hunk in diff.hunks:
+            yield from sites.of_hunk(text, hunk)
+
+
+def _lacks_a_file(tree: Tree, variant: Variant) -> bool:
+    return any(diff.creates and tree.read(diff.path) is None for diff in variant.diffs)
+
+
+def _has_all(tree: Tree, variant: Variant, form: Form, later: Sequence[Variant] = ()) -> bool:
+    if _lacks_a_file(tree, variant):
+        return False
+    adds_code = False
+    for site in _sites(tree, variant):
+        old, new = site.edit.old, site.edit.new
+        if form(old) != form(new):
+            if not site.is_made(form) and not _is_rewritten(site.edit, later):
                 return False
-            adds_code |= form(edit.old) != form(edit.new) and bool(form(edit.new).strip())
+            adds_code |= bool(form(new).strip())
+        elif site.changes_code and site.is_unmade():  # such as an indent
+            return False
     return adds_code
 
 
-def _is_made(edit: Edit, text: bytes, form: Callable[[bytes], bytes]) -> bool:
-    """The new lines stand beside one of their old neighbours, and the old ones beside neither."""
-    new, old = form(edit.new), form(edit.old)
-    if not locating.has(text, new):
-        return False
-    above = b"".join(locating.to_first_code(edit.above[::-1])[::-1])
-    below = b"".join(locating.to_first_code(edit.below))
-    above, below = form(above), form(below)
-    # New lines that end as the ones above them do, in a decorator say, look like the old place.
-    elsewhere = text.replace(above + new + below, b"\0\n") if new else text
-    if (above or old or below) and locating.has(elsewhere, above + old + below):
-        return False
-    beside = [above + new] * bool(above) + [new + below] * bool(below)
-    return not new or not beside or any(locating.has(text, lines) for lines in beside)
+def _is_rewritten(edit: Edit, later: Sequence[Variant]) -> bool:
+    """Whether one of those patches changes the edit's new lines, or adds a line among them."""
+    own = {line for line in edit.new.splitlines(keepends=True) if squeezed(line)}
+    for other in (each for variant in later for diff in variant.diffs for each in diff.edits):
+        above, below = sites.nearest_context(other)
+        if own.intersection((above + other.old + below).splitlines(keepends=True)):
+            return True
+    return False

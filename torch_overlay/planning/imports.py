@@ -79,6 +79,11 @@ def bindings_in(source: bytes) -> set[Binding]:
     return {binding for statement in statements(source) for binding in statement.bindings}
 
 
+def bindings_throughout(text: bytes) -> list[Binding]:
+    """Of every unindented import in a text that has no comments."""
+    return [binding for each in _STATEMENT.finditer(text) for binding in _bindings(each[0])]
+
+
 @lru_cache(maxsize=4096)
 def of_edit(edit: Edit) -> ImportEdit | None:
     """What the edit does to the imports; None if it does nothing to them, or anything else."""

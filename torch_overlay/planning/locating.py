@@ -48,7 +48,7 @@ def exactly(text: bytes, hunk: Hunk) -> list[int]:
     """Every line start at which the hunk's old lines stand."""
     return [
         place
-        for place in _occurrences(text, hunk.before)
+        for place in occurrences(text, hunk.before)
         if (place == 0 or not _at_start(hunk))
         and (place + len(hunk.before) == len(text) or not _at_end(hunk))
     ]
@@ -56,7 +56,7 @@ def exactly(text: bytes, hunk: Hunk) -> list[int]:
 
 def loosely(text: bytes, hunk: Hunk, edit: Edit, neighbours: Neighbours) -> list[int]:
     """Every offset at which the edit could go. See Note [What may stand in a hunk's context]."""
-    if edit.old and not _occurrences(text, edit.old):
+    if edit.old and not occurrences(text, edit.old):
         return []
     # A line that another fix removes may be a common one, so it is missed only as a last resort.
     places = _search(text, hunk, edit, neighbours.added, frozenset())
@@ -100,11 +100,11 @@ def _search(
         )
 
     if edit.old:
-        return list(filter(fits, _occurrences(text, edit.old)))
+        return list(filter(fits, occurrences(text, edit.old)))
     # An insertion goes somewhere in the gap of noise beside its nearest line of code.
     places = []
     anchor = (above or below or [b""])[0]
-    for start in _occurrences(text, anchor) if anchor else ():
+    for start in occurrences(text, anchor) if anchor else ():
         _, line = next(_down(text, start))
         edge = start + len(line) if above else start
         if _code_of(line) == anchor and fits(edge):
@@ -147,7 +147,7 @@ def _at_end(hunk: Hunk) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _occurrences(text: bytes, lines: bytes) -> tuple[int, ...]:
+def occurrences(text: bytes, lines: bytes) -> tuple[int, ...]:
     found = []
     place = text.find(lines)
     while place >= 0:

@@ -1,6 +1,6 @@
 """The planner: a pure function from a tree and a catalog to states and new bytes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
@@ -12,6 +12,7 @@ from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning import code, detection, revisions
 from torch_overlay.planning.applying import Misfit
+from torch_overlay.planning.remnants import Remnants
 from torch_overlay.planning.stacking import Key, PatchStack, peel, preferred, stacked
 from torch_overlay.planning.trees import (
     ChangedTree,
@@ -24,7 +25,8 @@ from torch_overlay.planning.trees import (
 
 _WAY_OUT = "Leave it out with --exclude, or see docs/conflicts.md."
 _MERGED = "merged with local changes"
-_EARLIER = "an earlier revision is applied"
+_EARLIER = "outdated: an earlier revision is applied"
+_IN_PART = "part of the patch is there: it was edited, or is another revision"
 
 
 class State(str, Enum):
@@ -46,6 +48,7 @@ class Status:
     edited: bool = False  # some of the patch's edits are there to the letter, and some are not
     rivals: tuple[str, ...] = ()  # in a conflict, the fixes that change the same lines
     outdated: bool = False  # it is on in a revision that has been replaced or withdrawn
+    immovable: bool = False  # it is outdated, and no journal says how to take it off
 
     @property
     def is_wanting(self) -> bool:
@@ -101,7 +104,7 @@ class Plan:
 
     def refuse_outdated(self, version: str) -> None:
         """Only a journal can take off a patch that the catalog no longer has."""
-        if stuck := [status for status in self.outdated if status.state is State.CONFLICT]:
+        if stuck := [status for status in self.outdated if status.immovable]:
             raise ConflictError(
                 f"torch {version} has fixes of an earlier torch-overlay",
                 *(f"{status.fix.name}: {status.detail}" for status in stuck),
@@ -141,12 +144,14 @@ def make(
     catalog: Catalog,
     chosen: Sequence[Fix] | None = None,
     vouched: Mapping[Key, str] | None = None,
+    superseded: Collection[str] = (),
 ) -> Plan:
     """Plan the chosen fixes (by default all) and their prerequisites on top of the tree.
 
     `vouched` names patches that are known to be there in some form, each with how that is known.
+    `superseded` names fixes that a record shows to be there in an earlier revision.
     """
-    planner = _Planner(RememberedTree(tree), catalog, vouched or {})
+    planner = _Planner(RememberedTree(tree), catalog, vouched or {}, superseded)
     for fix in catalog.with_prerequisites(catalog.fixes if chosen is None else chosen):
         planner.statuses[fix.name] = planner.add(fix)
     statuses, steps = tuple(planner.statuses.values()), tuple(planner.steps)
@@ -156,9 +161,9 @@ def make(
 def as_outdated(name: str, catalog: Catalog) -> Status:
     """For a fix of an earlier torch-overlay that is on, and that cannot be taken off."""
     if catalog.is_withdrawn(name):
-        detail = f"withdrawn, and still on. {withdrawn.REASONS[name]}"
-        return Status(Fix(name), State.CONFLICT, detail=detail, outdated=True)
-    return Status(catalog.get(name), State.CONFLICT, detail=_EARLIER, outdated=True)
+        detail = f"outdated: withdrawn, and still on. {withdrawn.REASONS[name]}"
+        return Status(Fix(name), State.CONFLICT, detail=detail, outdated=True, immovable=True)
+    return Status(catalog.get(name), State.NEEDED, detail=_EARLIER, outdated=True, immovable=True)
 
 
 def view(tree: Tree, bare: ChangedTree, plan: Plan) -> dict[str, bytes | None]:
@@ -167,11 +172,15 @@ def view(tree: Tree, bare: ChangedTree, plan: Plan) -> dict[str, bytes | None]:
 
 
 class _Planner:
-    def __init__(self, tree: Tree, catalog: Catalog, vouched: Mapping[Key, str]) -> None:
+    def __init__(
+        self, tree: Tree, catalog: Catalog, vouched: Mapping[Key, str], superseded: Collection[str]
+    ) -> None:
         self.catalog, self.vouched, self.version = catalog, vouched, version_of(tree)
         self.bare, self.applied = peel(tree, catalog)
         self.stack = PatchStack(tree, dict(self.applied))
-        self.outdated = revisions.outdated(tree, self.bare, catalog)
+        self.remnants = Remnants(self.bare, catalog)
+        seen = revisions.outdated(tree, self.bare, catalog)
+        self.outdated = list(dict.fromkeys([*seen, *superseded]))
         self.statuses: dict[str, Status] = {}
         self.steps: list[Step] = []
         self.held_back: list[Step] = []
@@ -197,14 +206,20 @@ class _Planner:
         if on and len(on) == len(patches):
             variants, details = zip(*on.values(), strict=True)
             return Status(fix, State.APPLIED, variants, max(details))
+        missing = [variant for n, patch in enumerate(patches) if n not in on for variant in patch]
+        if self.remnants.has_our_words(fix, missing):
+            return self._altered(fix, patches, on)
         if not on and fix.feature and not detection.any_matches(fix.feature, self.bare):
             return Status(fix, State.NOT_APPLICABLE)
         if not on and detection.any_matches(fix.fixed, self.bare):
-            return Status(fix, State.UPSTREAM, edited=self._has_part_of(fix))
+            # See Note [Whole or not at all].
+            if self.remnants.is_half_made(fix):
+                return self._altered(fix, patches, on)
+            return Status(fix, State.UPSTREAM, edited=self.remnants.has_part_of(fix))
         if not patches:
             return Status(fix, State.CONFLICT, (), f"{fix.name} has no patch file")
         for status in map(self.statuses.__getitem__, fix.requires):
-            if status.state is State.CONFLICT:
+            if status.state is State.CONFLICT or status.immovable:
                 return Status(fix, State.CONFLICT, (patches[0][0],), status.detail)
         return self._put_on(fix, patches, {n: variant for n, (variant, _) in on.items()})
 
@@ -213,8 +228,19 @@ class _Planner:
             return self.applied[key], ""
         if key in self.vouched:
             return variants[0], self.vouched[key]
-        merged = (variant for variant in variants if detection.has_lines_of(self.bare, variant))
-        return next(((variant, _MERGED) for variant in merged), None)
+        merged = self.remnants.with_every_line(variants)
+        return merged and (merged, _MERGED)
+
+    def _altered(self, fix: Fix, patches: list[list[Variant]], on: Collection[int]) -> Status:
+        """For a fix of which the tree has our own lines, but not all of them to the letter."""
+        whole = self.remnants.in_any_layout(fix)
+        if whole and not any(detection.has_gap(self.bare, variant) for variant in whole):
+            return Status(fix, State.APPLIED, tuple(whole), _MERGED, edited=True)
+        index = next(n for n in range(len(patches)) if n not in on)
+        nearest = self.remnants.nearest(patches[index])
+        detail = f"{self.remnants.fault_of(nearest, patches[index])} ({_IN_PART})"
+        earlier = (self.stack.on[fix.name, n] for n in range(index))
+        return Status(fix, State.CONFLICT, (*earlier, nearest), detail, edited=True)
 
     def _put_on(self, fix: Fix, patches: list[list[Variant]], on: dict[int, Variant]) -> Status:
         trial = self.stack.copy()
@@ -238,20 +264,14 @@ class _Planner:
     def _misfit(
         self, fix: Fix, trial: PatchStack, variants: list[Variant], earlier: list[Variant]
     ) -> Status:
-        if all(any(detection.has_code_of(self.bare, v) for v in patch) for patch in fix.series):
-            return Status(fix, State.UPSTREAM, edited=self._has_part_of(fix))
-        # The variant for this release explains best, unless its files are not even there.
-        there = (v for v in variants if all(d.creates or trial.read(d.path) for d in v.diffs))
-        nearest = next(there, variants[0])
-        detail, edited = trial.why_not(nearest), False
+        if self.remnants.in_any_layout(fix) and not self.remnants.is_half_made(fix):
+            return Status(fix, State.UPSTREAM, edited=self.remnants.has_part_of(fix))
+        (nearest, detail), edited = trial.why_not(variants), False
         if rivals := self._rivals(fix, trial, variants):
             detail += f": {' and '.join(rivals)} changes the same lines"
-        elif edited := not earlier and self._has_part_of(fix):
-            detail += " (part of the patch is there: it was edited, or is another revision)"
+        elif edited := not earlier and self.remnants.has_part_of(fix):
+            detail += f" ({_IN_PART})"
         return Status(fix, State.CONFLICT, (*earlier, nearest), detail, edited, tuple(rivals))
-
-    def _has_part_of(self, fix: Fix) -> bool:
-        return any(detection.has_part_of(self.bare, v) for patch in fix.series for v in patch)
 
     def _rivals(self, fix: Fix, trial: PatchStack, variants: list[Variant]) -> list[str]:
         """The fixes that are on, each of which alone keeps this patch from fitting."""

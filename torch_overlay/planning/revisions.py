@@ -61,7 +61,7 @@ class _Search:
         return bool((there & _released_lines(name)) - self._todays_lines)
 
     def lacks_new_lines(self, fix: Fix) -> bool:
-        """The released fix is there, without most of what has been added to it since."""
+        """The released fix is there, with nothing of what has been added to it since."""
         there = _lines_for(fix.name, self.bare)
         if not _is_marked(fix.name, there):
             return False
@@ -71,7 +71,7 @@ class _Search:
         common = _numbers(released.FIXES[fix.name]["common"].split())
         new = checksums(code) - _released_lines(fix.name) - common
         there = there.union(*(_lines_in(self.tree.read(path)) for path in fix.paths))
-        return 2 * len(new - there) > len(new)
+        return bool(new) and new.isdisjoint(there)
 
     @cached_property
     def _todays_lines(self) -> set[int]:

@@ -10,7 +10,7 @@ from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.diffs import IMPORTS, FileDiff
 from torch_overlay.patchset.fixes import Patch, Variant
-from torch_overlay.planning import applying, detection, imports, locating
+from torch_overlay.planning import applying, detection, imports, locating, names, near_misses
 from torch_overlay.planning.applying import Misfit, Placed
 from torch_overlay.planning.locating import Neighbours
 from torch_overlay.planning.trees import ChangedTree, Changes, Tree, version_of
@@ -40,12 +40,18 @@ class PatchStack:
         self._tried = found
         return found and found[0]
 
-    def why_not(self, variant: Variant) -> str:
+    def why_not(self, variants: Sequence[Variant]) -> tuple[Variant, str]:
+        """The variant that comes nearest to fitting, and what keeps it from that."""
+        contest = _Contest(self, variants, self.on.values(), off=False)
+        # The variant for this release explains best, unless its files are not even there.
+        there = (v for v in variants if all(d.creates or self.read(d.path) for d in v.diffs))
+        nearest = contest.near_miss() or contest.winner or next(there, variants[0])
         try:
-            _put(self, variant, self.on.values())
+            changes = _put(self, nearest, self.on.values())
         except Misfit as misfit:
-            return str(misfit)
-        return "the patch would change nothing"
+            return nearest, str(misfit)
+        problem = name_problem(ChangedTree(self, changes), nearest, variants)
+        return nearest, problem or "the patch would change nothing"
 
     def push(self, key: Key, variant: Variant) -> Changes:
         """Returns the new content of the files that it changes. Raises `Misfit`."""
@@ -85,14 +91,77 @@ def peel(
     while True:
         count = len(found)
         for key in (key for key in reversed(patches) if key not in found):
-            likely = [v for v in preferred(patches[key], version) if detection.may_have(bare, v)]
-            off = likely and best(bare, likely, _Others(known, key), off=True)
-            # Where it also goes on, the patched lines are only those of a sibling function.
-            if off and not _fits_exactly(bare, off[0]):
+            variants = preferred(patches[key], version)
+            if off := _taken_off(bare, variants, _Others(known, key)):
                 found[key] = off[0]
                 changes.update(off[1])
         if len(found) == count:  # one that came off may have uncovered another
             return bare, {key: found[key] for key in patches if key in found}
+
+
+def _taken_off(
+    tree: Tree, variants: Sequence[Variant], others: Iterable[Variant]
+) -> tuple[Variant, Changes] | None:
+    likely = [variant for variant in variants if detection.may_have(tree, variant)]
+    off = best(tree, likely, others, off=True) if likely else None
+    if off is None:
+        return None
+    variant, changes = off
+    # Where it also goes on, the patched lines are only those of a sibling function.
+    if _fits_exactly(tree, variant) or name_problem(tree, variant, variants):
+        return None
+    if len(variants) > 1 and _is_a_part(tree, variant, variants):
+        return None
+    # Putting the patch on again must lead back here.
+    if len(variants) > 1:
+        contest = _Contest(ChangedTree(tree, changes), variants, others, off=False)
+        meant = contest.near_miss() or contest.winner
+        if meant and not _do_the_same(meant, variant):
+            return None
+    return off
+
+
+def _is_a_part(tree: Tree, variant: Variant, variants: Sequence[Variant]) -> bool:
+    """The whole of one variant may be a part of another, which is the tree's own."""
+    own = resemblance(tree, variant)
+    larger = (other for other in variants if context_size(other) > own)
+    likelier = (other for other in larger if resemblance(tree, other) > own)
+    return any(any(_unapplied(tree, v)) and detection.is_half_made(tree, v) for v in likelier)
+
+
+def _unapplied(tree: Tree, variant: Variant) -> Iterator[bool]:
+    """For each hunk, whether its old lines stand in the tree exactly."""
+    for diff in variant.diffs:
+        text = applying.plain(tree.read(diff.path) or b"")
+        yield from (bool(locating.exactly(text, h)) for h in diff.hunks if h.scope != IMPORTS)
+
+
+def resemblance(tree: Tree, variant: Variant) -> int:
+    """By the context alone, which is the same with any part of the patch on."""
+    absent = 0
+    for diff in variant.diffs:
+        text = applying.plain(tree.read(diff.path) or b"")
+        for hunk in diff.hunks:
+            if hunk.scope == IMPORTS:
+                absent += applying.absent_signs(hunk, text)
+                continue
+            context = (line[1:] for line in hunk.lines if line[:1] == b" ")
+            absent += sum(not locating.has(text, line) for line in context)
+    return context_size(variant) - 2 * absent
+
+
+def name_problem(patched: Tree, variant: Variant, variants: Sequence[Variant]) -> str:
+    """Why the variant's lines would not do in that tree what they say. Empty if they would."""
+    alternatives = [diff for other in variants if other is not variant for diff in other.diffs]
+    for diff in variant.diffs:
+        text = applying.plain(patched.read(diff.path) or b"")
+        if name := names.shadowed(diff, text):
+            return f"{diff.path}: the patch brings `{name}`, and the file has another of that name"
+        if name := names.unbound(diff, text, alternatives):
+            return f"{diff.path}: the patch needs `{name}`, which the file does not import"
+        if name := names.left_over(diff, text):
+            return f"{diff.path}: the patch drops the import of `{name}`, and the file has it"
+    return ""
 
 
 def preferred(patch: Patch, version: str) -> list[Variant]:
@@ -123,42 +192,80 @@ def best(
     *,
     off: bool,
 ) -> tuple[Variant, Changes] | None:
-    """The more of the tree that a variant matches, the surer it is meant for that tree."""
-    neighbours = cache(lambda path: _neighbours(path, others))
-    placed: dict[int, Placed | None] = {}  # variants share most of their diffs
-
-    def place(diff: FileDiff) -> Placed | None:
-        if id(diff) not in placed:
-            placed[id(diff)] = None
-            with suppress(Misfit):
-                placed[id(diff)] = _place(tree, diff, neighbours(diff.path), off=off)
-        return placed[id(diff)]
-
-    fits: list[tuple[float, Variant, list[Placed]]] = []
-    for context, variant in sorted(((_context(v), v) for v in variants), key=lambda each: -each[0]):
-        if any(context <= evidence for evidence, _, _ in fits):
-            break
-        files = list(filter(None, takewhile(bool, map(place, variant.diffs))))
-        absent = sum(file.absent for file in files)
-        if len(files) < len(variant.diffs):
-            continue
-        if any(map(_has_effect, files)):
-            fits.append((context - 2 * absent, variant, files))
-    if not fits:
+    """The variant that is meant for the tree, if it fits, and the files with it on or off."""
+    contest = _Contest(tree, variants, others, off=off)
+    if contest.winner is None:
         return None
-    _, variant, files = max(fits, key=lambda fit: fit[0])
-    return variant, {file.diff.path: file.content for file in files}
+    changes = {file.diff.path: file.content for file in contest.files}
+    if not off and contest.near_miss():
+        return None
+    if not off and name_problem(ChangedTree(tree, changes), contest.winner, variants):
+        return None
+    return contest.winner, changes
+
+
+class _Contest:
+    """The more of the tree that a variant matches, the surer it is meant for that tree."""
+
+    def __init__(
+        self, tree: Tree, variants: Sequence[Variant], others: Iterable[Variant], *, off: bool
+    ) -> None:
+        self._tree, self._off = tree, off
+        self._neighbours = cache(lambda path: _neighbours(path, others))
+        self._placed: dict[int, Placed | None] = {}  # variants share most of their diffs
+        self._misfits: list[Variant] = []
+        self._evidence = 0.0
+        self.winner: Variant | None = None  # of those that fit
+        self.files: list[Placed] = []
+        for variant in sorted(variants, key=lambda each: -context_size(each)):
+            if self.winner and context_size(variant) <= self._evidence:
+                break
+            self._enter(variant)
+
+    def near_miss(self) -> Variant | None:
+        """One that would have won. See Note [No variant stands in for another]."""
+        if self.winner is None:
+            return None
+        for variant in self._misfits:
+            if context_size(variant) <= self._evidence or _do_the_same(variant, self.winner):
+                continue
+            absent = 0.0
+            for diff in variant.diffs:
+                content, neighbours = self._tree.read(diff.path), self._neighbours(diff.path)
+                distance = near_misses.distance(diff, content, neighbours, self.winner)
+                if distance is None:
+                    break
+                absent += distance
+            else:
+                if context_size(variant) - 2 * absent > self._evidence:
+                    return variant
+        return None
+
+    def _enter(self, variant: Variant) -> None:
+        files = list(filter(None, takewhile(bool, map(self._place, variant.diffs))))
+        if len(files) < len(variant.diffs):
+            self._misfits.append(variant)
+            return
+        evidence = context_size(variant) - 2 * sum(file.absent for file in files)
+        if (not self.winner or evidence > self._evidence) and any(map(_has_effect, files)):
+            self.winner, self.files, self._evidence = variant, files, evidence
+
+    def _place(self, diff: FileDiff) -> Placed | None:
+        if id(diff) not in self._placed:
+            self._placed[id(diff)] = None
+            with suppress(Misfit):
+                neighbours = self._neighbours(diff.path)
+                self._placed[id(diff)] = _place(self._tree, diff, neighbours, off=self._off)
+        return self._placed[id(diff)]
+
+
+def _do_the_same(one: Variant, other: Variant) -> bool:
+    return one is other or detection.substance(one.diffs) == detection.substance(other.diffs)
 
 
 def _fits_exactly(tree: Tree, variant: Variant) -> bool:
-    hunks = [
-        (applying.plain(tree.read(diff.path) or b""), hunk)
-        for diff in variant.diffs
-        for hunk in diff.hunks
-        if hunk.scope != IMPORTS
-    ]
-    is_whole = bool(hunks) and all(locating.exactly(text, hunk) for text, hunk in hunks)
-    return is_whole and best(tree, [variant], (), off=False) is not None
+    hunks = list(_unapplied(tree, variant))
+    return bool(hunks) and all(hunks) and best(tree, [variant], (), off=False) is not None
 
 
 def _has_effect(file: Placed) -> bool:
@@ -166,7 +273,8 @@ def _has_effect(file: Placed) -> bool:
     return not all(map(imports.of_edit, file.diff.edits)) or file.content != file.old
 
 
-def _context(variant: Variant) -> int:
+def context_size(variant: Variant) -> int:
+    """The most evidence that a tree can give for the variant."""
     return sum(
         (len(hunk.lines) - hunk.changed) * (applying.SIGN_WEIGHT if hunk.scope == IMPORTS else 1)
         for diff in variant.diffs

@@ -1,0 +1,101 @@
+"""Tells that a tree is the one that a variant was written for, though the variant does not fit.
+
+Note [No variant stands in for another]
+The variants of a patch differ in what they do, because the releases differ in what they need. When
+a vendor's line keeps the right one from fitting, one for another release may still fit, and leave
+out the very hunk that did not. So a variant that misses by a line or two stays in the contest. If
+it matches more of the tree than the one that fits, and does something else, nothing goes on.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch_overlay.patchset.diffs import IMPORTS, FileDiff, Hunk, split_lines
+from torch_overlay.patchset.fixes import Variant
+from torch_overlay.planning import applying, locating
+from torch_overlay.planning.applying import Misfit
+from torch_overlay.planning.locating import Neighbours
+
+_MOST_LOST = 1  # lines of a hunk that a vendor may have changed, with the tree still its own
+_REACH = 12  # lines around a hunk in which the rest of it is looked for
+
+
+def distance(
+    diff: FileDiff, content: bytes | None, neighbours: Neighbours, fitting: Variant
+) -> float | None:
+    """As `Placed.absent`, for a diff that only a vendor's edit keeps from fitting. Else None.
+
+    `fitting` is the variant that fits. What that expects in the file is no vendor's edit.
+    """
+    if content is None or diff.creates or diff.deletes:
+        return 0 if diff.creates else None
+    text = applying.plain(content)
+    expected = {
+        line
+        for own in fitting.diffs
+        if own.path == diff.path
+        for hunk in own.hunks
+        for line in hunk.old_lines
+    }
+    absent = 0.0
+    for hunk in diff.hunks:
+        if hunk.scope == IMPORTS:
+            absent += applying.absent_signs(hunk, text)
+            continue
+        lost = [line for line in hunk.old_lines if not locating.has(text, line)]
+        absent += len(lost)
+        if _fits(replace(diff, hunks=(hunk,)), content, neighbours):
+            continue
+        lost = [line for line in lost if line not in neighbours.removed]
+        if len(lost) > _MOST_LOST or not _is_disturbed(hunk, text, expected, neighbours):
+            return None
+    return absent
+
+
+def _fits(diff: FileDiff, content: bytes, neighbours: Neighbours) -> bool:
+    try:
+        applying.apply(diff, content, neighbours)
+    except Misfit:
+        return False
+    return True
+
+
+def _is_disturbed(hunk: Hunk, text: bytes, expected: set[bytes], neighbours: Neighbours) -> bool:
+    """Whether the hunk's lines stand together, but for some that no patch knows of."""
+    import difflib
+
+    old = hunk.old_lines
+    near = _surroundings(old, text)
+    matcher = difflib.SequenceMatcher(None, old, near, autojunk=False)
+    lost: list[bytes] = []
+    strange: list[bytes] = []
+    for tag, start, end, near_start, near_end in matcher.get_opcodes():
+        if tag == "equal":
+            continue
+        lost += old[start:end]
+        if start > 0 and end < len(old):
+            strange += near[near_start:near_end]
+        elif start < end:  # the line that has taken the place of the hunk's first, or its last
+            beside = near[near_start:near_end]
+            strange += beside[-1:] if start == 0 else beside[:1]
+    lost = [line for line in lost if line not in neighbours.removed]
+    strange = [line for line in strange if line.strip() and line not in neighbours.added]
+    if len(lost) > _MOST_LOST or any(b"-" + line in hunk.lines for line in lost):
+        return False
+    is_rewritten = bool(lost) and len(strange) > 2 * len(lost)  # as another release would be
+    return bool(strange) and not is_rewritten and expected.isdisjoint(strange)
+
+
+def _surroundings(lines: Sequence[bytes], text: bytes) -> list[bytes]:
+    """The part of the file around the rarest of the lines."""
+    rows = split_lines(text)
+    present = [line for line in lines if line in rows]
+    if not present:
+        return []
+    rarest = min(present, key=lambda line: (rows.count(line), -len(line)))
+    windows = []
+    for number, row in enumerate(rows):
+        if row == rarest:
+            start = number - lines.index(rarest)
+            windows.append(rows[max(start - _REACH, 0) : start + len(lines) + _REACH])
+    return max(windows, key=lambda window: len(set(lines).intersection(window)))

@@ -1,0 +1,131 @@
+"""Tells the whole of a patch from a part of it, where it does not come off the tree exactly.
+
+Note [Whole or not at all]
+A probe looks for one line, and a part of our own patch may well have that line. So a probe counts
+only where the tree has no such part: no comment in our words, and no edit that is made beside one
+that is not.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, lru_cache
+
+from torch_overlay.patchset.catalog import Catalog
+from torch_overlay.patchset.fixes import Fix, Variant
+from torch_overlay.planning import applying, detection, sites, stacking
+from torch_overlay.planning.trees import Tree, version_of
+
+
+class Remnants:
+    """What is left of our patches in a tree, once those that come off exactly are off."""
+
+    def __init__(self, bare: Tree, catalog: Catalog) -> None:
+        self._tree, self._catalog = bare, catalog
+        self._merged: dict[str, list[Variant]] = {}
+
+    def with_every_line(self, variants: Sequence[Variant]) -> Variant | None:
+        """The variant whose edits are all there to the letter, among code that has changed."""
+        return self._whole(variants, lambda variant: detection.has_lines_of(self._tree, variant))
+
+    def in_any_layout(self, fix: Fix) -> list[Variant]:
+        """For each patch, the variant whose code is all there. Empty unless each has one."""
+        if fix.name not in self._merged:
+            later = list(self._built_on(fix))
+            found: list[Variant] = []
+            for patch in reversed(fix.series):
+                if not (variant := self._with_all_code(patch, [*later, *found])):
+                    found = []
+                    break
+                found.insert(0, variant)
+            self._merged[fix.name] = found
+        return self._merged[fix.name]
+
+    def has_our_words(self, fix: Fix, variants: Sequence[Variant]) -> bool:
+        """A user's fix may be upstream's own commit, and so have upstream's words."""
+        if fix.own:
+            return False
+        comments = set().union(*map(detection.comments_of, variants))
+        paths = set().union(*(variant.paths for variant in variants)) if comments else set()
+        there = set().union(*(comments & _lines_in(self._tree.read(path)) for path in paths))
+        return bool(there) and bool(there - self._said_elsewhere(fix))
+
+    def is_half_made(self, fix: Fix) -> bool:
+        for patch in fix.series:
+            whole = [v for v in patch if detection.has_lines_of(self._tree, v)]
+            if whole and not self.with_every_line(patch):  # but for an import, say
+                return True
+            if not whole and any(self._is_partly_on(fix, variant) for variant in patch):
+                return not self.in_any_layout(fix)
+        return False
+
+    def has_part_of(self, fix: Fix) -> bool:
+        return any(detection.has_part_of(self._tree, v) for patch in fix.series for v in patch)
+
+    def nearest(self, variants: Sequence[Variant]) -> Variant:
+        return max(stacking.preferred(tuple(variants), self._version), key=self._resemblance)
+
+    def fault_of(self, variant: Variant, variants: Sequence[Variant]) -> str:
+        """Where the tree first differs from one that has the variant."""
+        for diff in variant.diffs:
+            content = self._tree.read(diff.path)
+            if content is None and not diff.deletes:
+                return f"{diff.path}: no such file"
+            text = applying.plain(content or b"")
+            for number, hunk in enumerate(diff.hunks, 1):
+                if not all(site.is_made() for site in sites.of_hunk(text, hunk)):
+                    return f"{diff.path}: hunk {number} does not match near line {hunk.new_start}"
+        problem = stacking.name_problem(self._tree, variant, variants)
+        return problem or f"{variant.diffs[0].path}: the patch does not match"
+
+    @cached_property
+    def _version(self) -> str:
+        return version_of(self._tree)
+
+    def _is_partly_on(self, fix: Fix, variant: Variant) -> bool:
+        """A backport has upstream's shape, so most of its edits may well be upstream's too."""
+        if detection.is_half_made(self._tree, variant):
+            return True
+        return not fix.upstream and not fix.picked and detection.is_mostly_made(self._tree, variant)
+
+    def _with_all_code(self, patch: Sequence[Variant], later: Sequence[Variant]) -> Variant | None:
+        variants = stacking.preferred(tuple(patch), self._version)
+        return self._whole(variants, lambda v: detection.has_code_of(self._tree, v, later))
+
+    def _whole(
+        self, variants: Sequence[Variant], is_there: Callable[[Variant], bool]
+    ) -> Variant | None:
+        """A part of one variant may be the whole of another: the tree's own one must be whole."""
+        present = [variant for variant in variants if is_there(variant)]
+        if not present:
+            return None
+        found = max(present, key=self._resemblance)
+        for other in sorted(variants, key=self._resemblance, reverse=True):
+            if other is found:
+                break
+            if detection.has_gap(self._tree, other):
+                return None
+        return None if stacking.name_problem(self._tree, found, variants) else found
+
+    def _resemblance(self, variant: Variant) -> int:
+        return stacking.resemblance(self._tree, variant)
+
+    def _built_on(self, fix: Fix) -> Iterator[Variant]:
+        for other in self._catalog.with_dependants([fix.name]):
+            if other.name != fix.name:
+                yield from self.in_any_layout(other)
+
+    def _said_elsewhere(self, fix: Fix) -> set[bytes]:
+        """The comments that another fix adds too, and those that this one only moves."""
+        said: set[bytes] = set()
+        for other in self._catalog.fixes:
+            for variant in (variant for patch in other.series for variant in patch):
+                if other.name != fix.name:
+                    said |= detection.comments_of(variant)
+                    continue
+                for hunk in (hunk for diff in variant.diffs for hunk in diff.hunks):
+                    said.update(map(bytes.strip, hunk.old_lines))
+        return said
+
+
+@lru_cache(maxsize=128)
+def _lines_in(content: bytes | None) -> frozenset[bytes]:
+    return frozenset(map(bytes.strip, (content or b"").splitlines()))
