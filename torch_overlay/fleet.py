@@ -1,34 +1,36 @@
 """For a running job: which fixes it has, whether all ranks agree, and a demand for some.
 
 The answers come from torch's code as this process has it, so they hold however a fix got there.
-A journal, where there is one, only adds which fixes are outdated.
+They are those of `status`, from the same function.
 """
 
 import hashlib
 import inspect
 import os
+import shlex
 import socket
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import catalog as catalogs
-from torch_overlay.patchset.catalog import Catalog, Choice
-from torch_overlay.planning import plan
-from torch_overlay.planning.plan import Status
+from torch_overlay.patchset.catalog import EVERY_FIX, Catalog, Choice
+from torch_overlay.planning.plan import State, Status
 from torch_overlay.planning.trees import ChangedTree
-from torch_overlay.targets.install import installed
+from torch_overlay.targets.install import installed, transaction
+from torch_overlay.targets.install.installed import Installed
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.targets.view import views
 
 __all__ = ["FleetError", "check_ranks", "fixes", "require"]
 
 Folders = Iterable[str | os.PathLike[str]]
+
+_MOST_NAMED = 5
 
 
 class FleetError(RuntimeError):
@@ -46,24 +48,21 @@ def require(*names: str, patches: Folders = ()) -> None:
     That is so if a fix is applied, if upstream has it, or if this torch lacks the code it is for.
     It also raises if any fix, named or not, is there in a revision that was replaced or withdrawn.
     """
-    catalog, tree = _look(patches)
-    try:
-        chosen = catalog.select(Choice(names))
-    except OverlayError as error:
-        raise FleetError(str(error)) from None
-    statuses = _statuses(catalog, tree)
-    torch = f"torch {sys.modules['torch'].__version__} on {socket.gethostname()}"
-    command = f"torch-overlay apply --python {sys.executable}"
-    if outdated := [name for name, status in statuses.items() if status.outdated]:
-        raise FleetError(
-            f"{torch} has fixes that were since revised or withdrawn: {', '.join(outdated)}. "
-            f"Run `{' '.join([command, *names])}`."
-        )
-    if lacking := [fix.name for fix in chosen if statuses[fix.name].is_wanting]:
-        raise FleetError(
-            f"{torch} lacks {', '.join(lacking)}. It may have been reinstalled. "
-            f"Run `{' '.join([command, *lacking]) if names else command}`."
-        )
+    folders = list(patches)
+    catalog, tree = _look(folders)
+    install = _install()
+    statuses = _statuses(install, catalog, Choice(names), tree)
+    if wanting := [status for status in statuses if status.is_wanting]:
+        options = ["--python", sys.executable]
+        options += [word for folder in folders for word in ("--patches", os.fspath(folder))]
+        torch = f"torch {sys.modules['torch'].__version__} on {socket.gethostname()}"
+        complaint, command = _complaint(wanting, install.reinstalled, bool(tree.changes))
+        if command == "run":
+            options += [*(word for name in names for word in ("--fix", name)), "--", "CMD"]
+        else:
+            options += names
+        advice = shlex.join(["torch-overlay", command, *options])
+        raise FleetError(f"{torch} {complaint} Run `{advice}`.")
 
 
 def check_ranks(group: Any = None, *, patches: Folders = ()) -> None:
@@ -81,6 +80,28 @@ def check_ranks(group: Any = None, *, patches: Folders = ()) -> None:
     if lines := list(_disagreements(gathered)):
         advice = "Run `torch-overlay status` on those nodes."
         raise FleetError("\n  ".join(["the ranks do not run the same torch", *lines, advice]))
+
+
+def _complaint(wanting: Sequence[Status], reinstalled: bool, viewed: bool) -> tuple[str, str]:
+    """What is wrong with the torch, and the command that mends it or tells more."""
+    if outdated := [status for status in wanting if status.outdated]:
+        complaint = f"has fixes that were since revised or withdrawn: {_listed(outdated)}."
+        if any(status.immovable for status in outdated):
+            return f"{complaint} They came without a journal, so reinstall torch first.", "apply"
+        return complaint, "apply"
+    if conflicts := [status for status in wanting if status.state is State.CONFLICT]:
+        return f"lacks {_listed(wanting)}. In conflict: {conflicts[0].detail}.", "status"
+    if viewed:
+        return f"lacks {_listed(wanting)}. This job's view was made with other fixes.", "run"
+    if reinstalled:
+        return f"lacks {_listed(wanting)}. It was reinstalled since `apply`.", "apply"
+    return f"lacks {_listed(wanting)}. It may have been reinstalled, or never patched.", "apply"
+
+
+def _listed(statuses: Sequence[Status]) -> str:
+    names = ", ".join(status.fix.name for status in statuses[:_MOST_NAMED])
+    more = len(statuses) - _MOST_NAMED
+    return f"{names} and {more} more" if more > 0 else names
 
 
 def _look(patches: Folders) -> tuple[Catalog, ChangedTree]:
@@ -107,17 +128,30 @@ def _paths(catalog: Catalog) -> set[str]:
 
 
 def _states(catalog: Catalog, tree: ChangedTree) -> dict[str, str]:
-    return {name: status.state.value for name, status in _statuses(catalog, tree).items()}
+    statuses = _statuses(_install(), catalog, EVERY_FIX, tree)
+    return {status.fix.name: status.state.value for status in statuses}
 
 
-def _statuses(catalog: Catalog, tree: ChangedTree) -> dict[str, Status]:
-    planned = plan.make(tree, catalog)
-    statuses = [*planned.statuses, *planned.unchosen]
-    if not tree.changes:  # the journal is about the install, not about a view of it
-        with suppress(OverlayError, OSError):  # the code alone then answers
-            install = installed.as_it_is(Interpreter(Path(sys.executable), _root()))
-            statuses += install.plan(catalog, [])[0].outdated if install.journal.fixes else []
-    return {status.fix.name: status for status in statuses}
+def _install() -> Installed:
+    """Without a lock, which a thousand ranks should not ask a shared disk for."""
+    if transaction.is_interrupted(_root()):
+        raise FleetError(
+            f"an `apply` or `revert` is under way in {_root()}, or was cut off. "
+            f"Run `torch-overlay status --python {sys.executable}`, which settles it."
+        )
+    try:
+        return installed.as_it_is(Interpreter(Path(sys.executable), _root()))
+    except (OverlayError, OSError) as error:
+        raise FleetError(str(error)) from None
+
+
+def _statuses(
+    install: Installed, catalog: Catalog, choice: Choice, tree: ChangedTree
+) -> Sequence[Status]:
+    try:
+        return install.statuses(catalog, choice, tree)
+    except OverlayError as error:
+        raise FleetError(str(error)) from None
 
 
 def _was_made_from(module: ModuleType, source: bytes) -> bool:

@@ -2,10 +2,16 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
+import pytest
+
+from torch_overlay.targets.install import journal
+
 from .installs import REPO
+from .test_upgrades import apply_old
 
 FIX = "ddp-two-forwards"
 VARIABLES = os.environ | {"PYTHONPATH": str(REPO), "GLOO_SOCKET_IFNAME": "lo"}
@@ -73,3 +79,40 @@ print(json.dumps([*before, attempt(fleet.fixes)]))
     state, required, afterwards = json.loads(done.stdout.splitlines()[-1])
     assert (state, required) == ("applied", None)
     assert "has changed since this process imported it" in afterwards
+
+
+ASK = f"""{HEAD.replace("import torch.distributed as dist", "")}
+print(json.dumps([attempt(fleet.fixes), attempt(fleet.require), attempt(fleet.require, sys.argv[1])]))
+"""
+
+
+@pytest.mark.parametrize(
+    "history", ["applied", "restored", "edited", "reinstalled", "first-release", "no-journal"]
+)
+def test_a_job_and_status_agree(install, release_sources, first_release, history):
+    """On real sources, under a `torch/__init__.py` that needs no binaries."""
+    name = "dcp-async-save-leak"
+    path = "torch/distributed/checkpoint/_state_dict_stager.py"
+    if history in ("first-release", "no-journal"):
+        apply_old(first_release, install)
+    else:
+        install.succeed("apply")
+    if history == "no-journal":
+        (install.site / journal.PATH).unlink()
+    elif history == "restored":
+        (install.site / path).unlink()
+        shutil.copy(release_sources("2.10") / path, install.site / path)
+    elif history == "edited":
+        install.edit(path, "        self = weakref.proxy(self)\n", "")
+    elif history == "reinstalled":
+        install.put(release_sources("2.10"))
+    (install.site / "torch/__init__.py").unlink(missing_ok=True)
+    (install.site / "torch/__init__.py").write_text("__version__ = '2.10.0'")
+
+    said = subprocess.check_output([install.python, "-c", ASK, name], env=VARIABLES)
+    states, complaint, about_one = json.loads(said)
+    assert states == install.states("--all")
+    assert bool(complaint) == bool(about_one) == (history != "applied")
+    assert install.overlay("status", "--check", name).returncode == bool(about_one)
+    if history == "reinstalled":
+        assert "was reinstalled since `apply`" in complaint and len(complaint) < 500

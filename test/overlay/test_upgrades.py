@@ -213,6 +213,7 @@ def test_a_users_fix_is_not_robbed_of_a_withdrawn_one(
     assert REASON in install.refuse("apply", "--patches", folder, code=2)
     message = install.refuse("apply", code=1)
     assert f"mine requires {WITHDRAWN}" in message and "revert mine" in message
+    assert "out of `requires`" in message and "--exclude" not in message
     install.refuse("run", "--", "true", code=1)
 
     (folder / "mine/fix.toml").write_text('summary = "Mine"')
@@ -258,11 +259,11 @@ def test_a_patched_wheel_of_the_last_release_is_refused(last_release, install):
     apply_old(last_release, install, WITHDRAWN, REVISED)
     (install.site / journal.PATH).unlink()
     states = install.states()
-    assert states[WITHDRAWN] == states[REVISED] == "conflict"
+    assert (states[WITHDRAWN], states[REVISED]) == ("conflict", "needed")
     runs = (["run", "--", "true"], ["run", "--stock", "--", "true"])
     for words in (["apply"], *runs, ["revert"], ["revert", "--reverse"]):
         message = install.refuse(*words, code=1)
-        assert REASON in message and f"{REVISED}: an earlier revision" in message
+        assert REASON in message and f"{REVISED}: outdated: an earlier revision" in message
 
 
 @pytest.mark.parametrize("words", [[], ["--commit"]])
@@ -272,7 +273,7 @@ def test_a_checkout_of_the_last_release_is_refused(last_release, repo, words):
     run_old(last_release, *command, WITHDRAWN, REVISED)
     before = repo.git("diff", start)
     states = repo.overlay("status", "--check", "--json", expect=1).states
-    assert states[WITHDRAWN] == states[REVISED] == "conflict"
+    assert (states[WITHDRAWN], states[REVISED]) == ("conflict", "needed")
     for command in ("apply", "revert"):
         assert REASON in repo.overlay(command, expect=1).err
     if words:

@@ -15,7 +15,7 @@ from torch_overlay.system import console, handover
 from torch_overlay.targets.install.install_target import Install
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.targets.target import Target, Viewed
-from torch_overlay.targets.view import escapes, views
+from torch_overlay.targets.view import escapes, guards, views
 
 
 def register(commands: options.Commands) -> None:
@@ -39,13 +39,13 @@ def run(args: argparse.Namespace) -> int:
     torch, planned, changes = viewed.torch, viewed.planned, viewed.changes
     variables = options.job_variables(args, torch) | dict(viewed.variables)
     escapes.refuse(command, shutil.which(command[0], path=variables["PATH"]), str(torch.python))
+    if changes:
+        escapes.refuse_further_down(command, variables)
     choice_output.note_excluded(catalog, choice, viewed.every)
     choice_output.note_opt_in(args, catalog, choice, planned)
     for remark in viewed.remarks:
         console.note(remark)
     names = ", ".join(planned.names) or ("no fix" if args.stock else "no further fix")
-    if warning := escapes.warning(command):
-        console.note(warning)
     if args.json:
         fixes = (status.as_json() for status in planned.statuses)
         documents.show(torch.version, torch.path, fixes, **options.simulated(args))
@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     console.note(f"torch-overlay: torch {torch.version} with {names}")
     try:
         if view := views.create_in_cache(torch.root, changes):
-            handover.become(command, views.environment(view, variables))
+            handover.become(command, _with_view(view, variables, changes))
         return handover.end_alike(_run_on_a_temporary_view(command, variables, torch, changes))
     except OSError as error:
         if error.filename and Path(os.fsdecode(error.filename)).name != Path(command[0]).name:
@@ -83,5 +83,11 @@ def _run_on_a_temporary_view(
     from tempfile import TemporaryDirectory
 
     with TemporaryDirectory(prefix="torch-overlay-") as folder:
+        os.chmod(folder, 0o711)  # the job may drop to another user
         view = views.create(torch.root, changes, Path(folder))
-        return handover.wait_for(command, views.environment(view, variables))
+        return handover.wait_for(command, _with_view(view, variables, changes))
+
+
+def _with_view(view: Path, variables: dict[str, str], changes: Changes) -> dict[str, str]:
+    with_view = views.environment(view, variables)
+    return guards.added_to(with_view) if changes else with_view

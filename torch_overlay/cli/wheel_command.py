@@ -20,18 +20,19 @@ def patch_wheel(args: argparse.Namespace) -> int:
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TaskProgressColumn
 
-    from torch_overlay.targets import wheel
+    from torch_overlay.targets import wheel, wheel_fixes
 
     catalog, choice = options.load(args)
     chosen = catalog.select(choice)
     with wheel.opened(args.wheel) as source:
-        planned = plan.make(source, catalog, chosen)
+        superseded = wheel_fixes.superseded(source.carried, source, catalog)
+        planned = plan.make(source, catalog, chosen, superseded=superseded)
         version = str(source.version)
         documents.refuse_conflicts(planned, version, args.wheel.absolute(), as_json=args.json)
         columns = ("writing", BarColumn(), TaskProgressColumn(), DownloadColumn())
         with Progress(*columns, console=Console(stderr=True)) as bar:
             task = bar.add_task("", total=source.size)
-            path = wheel.write(source, planned.changes, args.out, lambda n: bar.advance(task, n))
+            path = wheel.write(source, planned, args.out, lambda n: bar.advance(task, n))
         version = str(wheel.labelled(source.version, planned.changes))
         statuses = plan.make(ChangedTree(source, planned.changes), catalog, chosen).statuses
     if args.json:

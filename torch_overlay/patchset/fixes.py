@@ -1,5 +1,6 @@
 """What a fix is: its description, its probes, its proofs and its patches."""
 
+import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -35,6 +36,15 @@ class Variant:
     @property
     def paths(self) -> set[str]:
         return {diff.path for diff in self.diffs}
+
+    @property
+    def revision(self) -> str:
+        """A digest of the lines that it adds and removes, wherever they stand."""
+        digest = hashlib.sha256()
+        for diff in self.diffs:
+            for edit in diff.edits:
+                digest.update(b"\0".join([diff.path.encode(), edit.old, edit.new, b""]))
+        return digest.hexdigest()[:12]
 
     @property
     def text(self) -> bytes:

@@ -49,6 +49,7 @@ class Status:
     rivals: tuple[str, ...] = ()  # in a conflict, the fixes that change the same lines
     outdated: bool = False  # it is on in a revision that has been replaced or withdrawn
     immovable: bool = False  # it is outdated, and no journal says how to take it off
+    remedy: str = ""  # for a conflict that leaving the fix out would not end
 
     @property
     def is_wanting(self) -> bool:
@@ -102,12 +103,13 @@ class Plan:
     def names(self) -> list[str]:
         return list(dict.fromkeys(step.fix.name for step in self.steps))
 
-    def refuse_outdated(self, version: str) -> None:
+    def refuse_outdated(self, version: str, files: Sequence[str] = ()) -> None:
         """Only a journal can take off a patch that the catalog no longer has."""
         if stuck := [status for status in self.outdated if status.immovable]:
             raise ConflictError(
                 f"torch {version} has fixes of an earlier torch-overlay",
                 *(f"{status.fix.name}: {status.detail}" for status in stuck),
+                *(f"they remain in {path}" for path in files),
                 "Nothing was changed. `apply` replaces them in an install that it patched, unless "
                 "its files were edited. Otherwise undo them with git or start from a stock torch: "
                 "see docs/conflicts.md.",
@@ -117,10 +119,11 @@ class Plan:
         self.refuse_outdated(version)
         if conflicts := [status for status in self.statuses if status.state is State.CONFLICT]:
             names = ", ".join(status.fix.name for status in conflicts)
+            ways_out = dict.fromkeys(status.remedy or way_out for status in conflicts)
             raise ConflictError(
                 f"cannot apply {names} to torch {version}",
                 *dict.fromkeys(status.detail for status in conflicts),
-                f"Nothing was changed. {way_out}",
+                f"Nothing was changed. {' '.join(ways_out)}",
             )
         refuse_invalid_python(self.steps, f"torch {version}")
 
@@ -229,7 +232,7 @@ class _Planner:
         if key in self.vouched:
             return variants[0], self.vouched[key]
         merged = self.remnants.with_every_line(variants)
-        return merged and (merged, _MERGED)
+        return (merged, _MERGED) if merged else None
 
     def _altered(self, fix: Fix, patches: list[list[Variant]], on: Collection[int]) -> Status:
         """For a fix of which the tree has our own lines, but not all of them to the letter."""

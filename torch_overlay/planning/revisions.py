@@ -49,6 +49,12 @@ def outdated(tree: Tree, bare: Tree, catalog: Catalog) -> list[str]:
     return names
 
 
+def files_of(name: str, tree: Tree) -> list[str]:
+    """The tree's files that some released revision of the fix changes."""
+    paths = released.FIXES[name]["paths"].split() if name in released.FIXES else []
+    return [path for path in paths if tree.read(path) is not None]
+
+
 class _Search:
     def __init__(self, tree: Tree, bare: Tree, catalog: Catalog) -> None:
         self.tree, self.bare, self.catalog = tree, bare, catalog

@@ -1,4 +1,4 @@
-"""Keeps a hunk in the function that it was written for, though a sibling may have the same lines."""
+"""Keeps a hunk in the function that it was written for, though a sibling has the same lines."""
 
 import re
 from collections.abc import Iterator
@@ -42,7 +42,11 @@ def _is_under(text: bytes, at: int, scope: bytes, depth: int) -> bool:
     if not header:
         return True
     last = text.rfind(header[1] + b"(", 0, at)
-    if last >= 0 and text.find(b"def ", last + 1, at) < 0 and text.find(b"class ", last + 1, at) < 0:
+    if (
+        last >= 0
+        and text.find(b"def ", last + 1, at) < 0
+        and text.find(b"class ", last + 1, at) < 0
+    ):
         return True
     is_in_the_innermost = True
     for own_depth, name in code.definitions_above(text, at):

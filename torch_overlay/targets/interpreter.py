@@ -9,16 +9,17 @@ from pathlib import Path
 
 from torch_overlay.errors import OverlayError
 from torch_overlay.planning.trees import FolderTree, version_of
-from torch_overlay.targets.view.startup import MANIFEST
+from torch_overlay.targets.view.startup import GUARD, MANIFEST
 
 _ANSWER = b"torch-overlay-found:"
 # The working folder is left out: in a PyTorch checkout it would hide the installed torch.
-# So is a view, whose `torch.py` would.
+# So are a view and its guard, whose `torch.py` would.
 _ASK = f"""
 import sys
 sys.path[:] = [entry for entry in sys.path if entry]
 import importlib.util, os
 sys.path[:] = [entry for entry in sys.path if not os.path.exists(entry + "/{MANIFEST}")]
+sys.path[:] = [entry for entry in sys.path if os.path.basename(entry) != "{GUARD}"]
 spec = importlib.util.find_spec("torch")
 origin = spec.origin if spec and spec.submodule_search_locations and spec.origin else ""
 sys.stdout.buffer.write({_ANSWER!r} + os.fsencode(origin) + b"\\0")

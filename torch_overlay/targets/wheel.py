@@ -16,9 +16,10 @@ from pathlib import Path, PurePosixPath
 from packaging.version import InvalidVersion, Version
 
 from torch_overlay.errors import OverlayError
+from torch_overlay.planning.plan import Plan
 from torch_overlay.planning.trees import Changes
 from torch_overlay.system import atomic
-from torch_overlay.targets import wheel_record
+from torch_overlay.targets import wheel_fixes, wheel_record
 
 _CHUNK = 1 << 20
 _VERSION = re.compile(rb"^(Version: *)(\S+)", re.M)
@@ -57,6 +58,11 @@ class Wheel:
                 f"the METADATA of {self.path} has no valid version",
                 "pip would refuse it too. Ask its vendor for another.",
             ) from None
+
+    @cached_property
+    def carried(self) -> list[wheel_fixes.Carried]:
+        """The fixes that an earlier `wheel` put into it."""
+        return wheel_fixes.parse(self.read(f"{self.stem}.dist-info/{wheel_fixes.NAME}"))
 
     @property
     def size(self) -> int:
@@ -109,22 +115,22 @@ def labelled(version: Version, changes: Changes) -> Version:
     return Version(f"{version.public}+{'.'.join([*vendor, f'overlay{mark}'])}")
 
 
-def write(wheel: Wheel, changes: Changes, folder: Path, progress: Progress) -> Path:
-    version = labelled(wheel.version, changes)
+def write(wheel: Wheel, planned: Plan, folder: Path, progress: Progress) -> Path:
+    version = labelled(wheel.version, planned.changes)
     path = folder / wheel.file_name_for(version)
     if folder.exists() and not folder.is_dir():
         raise OverlayError(f"{folder} is not a folder", "Choose another with --out.")
     if path.exists() and path.samefile(wheel.path):
         return path
     with atomic.drafting(path) as draft, zipfile.ZipFile(draft, "w") as out:
-        _fill(out, wheel, changes, version, progress)
+        _fill(out, wheel, planned, version, progress)
     return path
 
 
 def _fill(
-    out: zipfile.ZipFile, wheel: Wheel, changes: Changes, version: Version, progress: Progress
+    out: zipfile.ZipFile, wheel: Wheel, planned: Plan, version: Version, progress: Progress
 ) -> None:
-    info = f"{wheel.stem}.dist-info"
+    info, changes = f"{wheel.stem}.dist-info", planned.changes
     metadata = wheel.archive.read(f"{info}/METADATA")
     contents = {
         **changes,
@@ -132,6 +138,8 @@ def _fill(
         # A signature would be of the old RECORD.
         **dict.fromkeys(f"{info}/RECORD{suffix}" for suffix in ("", ".jws", ".p7s")),
     }
+    if planned.steps:
+        contents[f"{info}/{wheel_fixes.NAME}"] = wheel_fixes.dump(wheel.carried, wheel, planned)
     stale = tuple(f"{p.parent}/__pycache__/{p.stem}." for p in map(PurePosixPath, changes))
     members = wheel.archive.NameToInfo
     model = members["torch/__init__.py"]

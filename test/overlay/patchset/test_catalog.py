@@ -96,7 +96,8 @@ def test_list_and_show_need_no_torch(patches):
 
 def test_every_shipped_fix_says_what_a_person_asks():
     for fix in catalog.load().fixes:
-        assert fix.summary and fix.symptom and fix.proofs and fix.series and fix.fixed, fix.name
+        assert fix.summary and fix.symptom and fix.proofs and fix.series, fix.name
+        assert fix.fixed or not fix.upstream, fix.name
         assert all("Test Plan" in v.message for patch in fix.series for v in patch), fix.name
         folders.check_patterns(fix)
 

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 
 from torch_overlay.patchset import catalog
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.planning import imports, plan
+from torch_overlay.planning import code, imports, plan
 from torch_overlay.planning.trees import ChangedTree, Tree
 
 CATALOG = cache(catalog.load)
@@ -41,11 +41,13 @@ class Case:
         return plan.make(tree, self.catalog).statuses[-1]
 
     def without_one_edit(self):
-        """Each tree that lacks one run of changed lines, or one added file, and what it lacks."""
+        """Each tree that lacks one run of changed lines, or one file's, and what it lacks."""
         before = {}
         for step in reversed(self.steps):
             before |= step.before
         for path, old in before.items():
+            if len(before) > 1 and old is not None:
+                yield ChangedTree(self.patched, {path: old}), f"{path} is as it was"
             if old is None:
                 yield ChangedTree(self.patched, {path: None}), f"{path} is missing"
                 continue
@@ -65,6 +67,18 @@ class Case:
                 first = text.count(b"\n", 0, at) + 1
                 near = range(first, first + len(hunk.lines))
                 yield from ((diff.path, n) for n in sorted(statement_lines(text)) if n in near)
+
+    def lines_away_from_hunks(self):
+        """Those of the statements that are far from every line that the patches show."""
+        diffs = [diff for step in self.planned.steps for diff in step.variant.diffs]
+        for path in sorted({diff.path for diff in diffs if self.stock.read(diff.path)}):
+            text = self.stock.read(path)
+            hunks = [hunk for diff in diffs if diff.path == path for hunk in diff.hunks]
+            shown = {line for hunk in hunks for line in hunk.old_lines if line.strip()}
+            rows = text.splitlines(True)
+            for number in sorted(statement_lines(text)):
+                if shown.isdisjoint(rows[max(number - 5, 0) : number + 4]):
+                    yield path, number
 
 
 @cache
@@ -98,3 +112,9 @@ def essence(tree, paths):
         names = imports.bindings_in(text)
         found[path] = names, imports.drop(text, names).split()
     return found
+
+
+def code_in(tree, paths):
+    """The same, without comments."""
+    found = essence(ChangedTree(tree, {p: code.only(tree.read(p) or b"") for p in paths}), paths)
+    return {path: (tree.read(path) is None, *found[path]) for path in paths}

@@ -5,7 +5,7 @@ import ast
 import pytest
 
 from torch_overlay.patchset import catalog, versions
-from torch_overlay.planning import detection, imports, plan
+from torch_overlay.planning import imports, plan
 from torch_overlay.planning.plan import State
 from torch_overlay.planning.trees import ChangedTree, FolderTree
 
@@ -125,4 +125,3 @@ def test_every_fix_can_come_out_as_upstream(release_sources, name):
     tree = with_fix(release_sources, name, fix.series[0][-1].name)
     merged = {path: ast.unparse(ast.parse(text)).encode() for path, text in tree.changes.items()}
     assert states(ChangedTree(tree, merged))[name] is State.UPSTREAM
-    assert detection.any_matches(fix.fixed, ChangedTree(tree, merged))

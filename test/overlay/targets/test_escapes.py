@@ -1,4 +1,4 @@
-"""Under `run`, a process is patched, or the user is told that it is not."""
+"""Under `run`, a process is patched, or it stops with the reason."""
 
 import json
 import os
@@ -33,10 +33,10 @@ def test_a_pth_file_that_imports_torch_gets_it_patched(
     assert done.stdout.endswith("mine ran\nTrue\n"), done.stderr
 
 
-def test_an_import_past_the_view_is_reported_in_that_process(real_install, patches, early_import):
+def test_an_import_past_the_view_stops_that_process(real_install, patches, early_import):
     early_import(f"import sys; sys.path.insert(0, {str(real_install.site)!r}); import torch\n")
     done = real_install.overlay("run", "--patches", patches, "--", "python", "-c", SEES)
-    assert done.stdout == "False\n" and "NOT patching" in done.stderr
+    assert (done.returncode, done.stdout) == (1, "") and "NOT patching" in done.stderr
 
 
 @pytest.mark.slow
@@ -88,10 +88,41 @@ def test_an_isolating_first_line_is_refused(install, line):
 
 @pytest.mark.parametrize(
     "command",
-    ["timeout 60 python -I -V", "sh -c 'true; python -E -V'", "env PYTHONPATH=src true", "env -i"],
+    [
+        "timeout 60 python -I -V",
+        "sh -c 'true; python -E -V'",
+        "env PYTHONPATH=src true",
+        "env -i",
+        "srun --export=NONE python train.py",
+        "srun -N 2 --export HOME,PATH torchrun train.py",
+        "bash -ec 'cd work && sbatch --export=NIL job.sh'",
+        "sudo -E -u trainer python train.py",
+        "su - trainer -c 'python train.py'",
+        "ray job submit -- python train.py",
+        "kubectl exec pod -- python train.py",
+    ],
 )
-def test_further_down_the_command_it_is_a_warning(install, command):
-    assert "NOT patched" in install.succeed("run", "--", *shlex.split(command)).stderr
+def test_what_would_lose_the_view_further_down_is_refused(install, command):
+    words = ("run", "--dry-run", "--fix", "fsdp2-dataclass", "--", *shlex.split(command))
+    assert "NOT be patched" in install.refuse(*words, code=2)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "srun --export=ALL,A=1 python train.py",
+        "python train.py --launcher ssh --note 'python -I'",
+        "sh -c 'sudo nvidia-smi; PYTHONPATH=$PYTHONPATH:src python train.py'",
+    ],
+)
+def test_what_keeps_the_view_is_not(install, command):
+    install.succeed("run", "--dry-run", "--fix", "fsdp2-dataclass", "--", *shlex.split(command))
+
+
+def test_slurm_may_be_told_by_a_variable_to_export_nothing(install):
+    words = ("run", "--dry-run", "--", "srun", "python", "train.py")
+    done = install.overlay(*words, env={"SLURM_EXPORT_ENV": "NONE"})
+    assert done.returncode == 2 and "SLURM_EXPORT_ENV=NONE" in done.stderr
 
 
 @pytest.mark.parametrize("command", ["status", "list"])

@@ -66,10 +66,10 @@ def test_tracebacks_show_the_patched_lines(real_install, patches, release_source
     assert done.stderr.count(line) == 2
 
 
-def test_another_torch_is_left_alone_with_a_warning(install, patches, torch_python):
+def test_a_process_with_another_torch_stops(install, patches, torch_python):
     done = install.overlay("run", "--patches", patches, "--", torch_python, "-c", SEES)
-    assert done.stdout == "False\n"
-    assert "NOT patching" in done.stderr
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "NOT patching" in done.stderr and "Pass this interpreter as --python" in done.stderr
 
 
 @pytest.mark.parametrize(

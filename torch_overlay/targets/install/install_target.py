@@ -31,14 +31,8 @@ class Install:
         return self.torch.path
 
     def statuses(self, catalog: Catalog, choice: Choice) -> Sequence[Status]:
-        chosen = catalog.select(choice)
         with reading(self.torch) as installed:
-            viewed = views.as_imported(self.torch.root)
-            if viewed.changes:  # under `run`
-                planned = plan.make(viewed, catalog, chosen)
-            else:
-                planned, _ = installed.plan(catalog, chosen)
-        return planned.to_report(by_name=bool(choice.names))
+            return installed.statuses(catalog, choice, views.as_imported(self.torch.root))
 
     def apply(self, catalog: Catalog, choice: Choice, *, dry_run: bool) -> Plan:
         chosen = catalog.select(choice)

@@ -7,15 +7,16 @@ from functools import cached_property
 
 from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import withdrawn
-from torch_overlay.patchset.catalog import Catalog
+from torch_overlay.patchset.catalog import Catalog, Choice
 from torch_overlay.patchset.diffs import IMPORTS
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import detection, plan, stacking
+from torch_overlay.planning import detection, plan, revisions, stacking
 from torch_overlay.planning.applying import Misfit
 from torch_overlay.planning.plan import Plan, State, Status, Step
 from torch_overlay.planning.trees import ChangedTree, Changes, Tree, changes_between
 from torch_overlay.system import console
 from torch_overlay.system.locking import locked
+from torch_overlay.targets import wheel_fixes
 from torch_overlay.targets.install import journal, recovery, transaction
 from torch_overlay.targets.install.journal import Journal
 from torch_overlay.targets.install.rewrite import Rewrite, require_writable
@@ -49,6 +50,15 @@ class Installed:
     def edited(self) -> set[str]:
         """Those of them that are not the original either."""
         return {p for p in self.touched if self.target.tree.read(p) != self.originals.read(p)}
+
+    def statuses(self, catalog: Catalog, choice: Choice, viewed: ChangedTree) -> Sequence[Status]:
+        """What `status` and `fleet` report. `viewed` is the torch as the process imports it."""
+        chosen = catalog.select(choice)
+        if viewed.changes:  # under `run`
+            planned = plan.make(viewed, catalog, chosen)
+        else:
+            planned, _ = self.plan(catalog, chosen)
+        return planned.to_report(by_name=bool(choice.names))
 
     def plan(self, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[Plan, Changes]:
         """The states as they are, and what would change on disk with the chosen fixes on."""
@@ -139,11 +149,29 @@ class Installed:
         """Take off patches that no journal covers, by reversing them."""
         if self.journal.fixes:
             raise ConflictError("this torch has a journal", "Run `torch-overlay revert` first.")
-        plan.make(self.originals, catalog, []).refuse_outdated(self.target.version)
+        found_on = self._planned_on(self.originals, catalog, [])
+        files = (p for s in found_on.outdated for p in self._files_of(s.fix, self.originals))
+        found_on.refuse_outdated(self.target.version, sorted(set(files)))
         going = Catalog(tuple(catalog.with_dependants(names)))
         peeled, found = stacking.peel(self.originals, going, beside=catalog)
+        _refuse_remnants(peeled, catalog, going.fixes)
         rewrite = replace(self._rewrite((), peeled.changes), journaled=False)
         return list(dict.fromkeys(name for name, _ in reversed(found))), rewrite if found else None
+
+    def _planned_on(self, tree: Tree, catalog: Catalog, chosen: Sequence[Fix]) -> Plan:
+        superseded = wheel_fixes.superseded(self._from_the_wheel, tree, catalog)
+        return plan.make(tree, catalog, chosen, superseded=superseded)
+
+    def _files_of(self, fix: Fix, tree: Tree) -> list[str]:
+        """Those that an outdated revision of the fix has changed."""
+        listed = [
+            p for entry in self._from_the_wheel if entry.name == fix.name for p in entry.files
+        ]
+        return listed or revisions.files_of(fix.name, tree)
+
+    @cached_property
+    def _from_the_wheel(self) -> list[wheel_fixes.Carried]:
+        return wheel_fixes.installed_in(self.target.root)
 
     @cached_property
     def _stored(self) -> dict[str, Fix]:
@@ -158,24 +186,27 @@ class Installed:
         """The state of a fix that is on, given its state on the originals."""
         stored = self._stored[status.fix.name]
         if status.state in (State.UPSTREAM, State.NOT_APPLICABLE):
-            detail = f"Its new revision is {status.state.value} on this torch."
+            detail = f"outdated: its new revision is {status.state.value} on this torch"
             return replace(status, state=State.WITHDRAWN, detail=detail, outdated=True)
         if status.state is State.CONFLICT:
-            detail = f"{status.detail}; `torch-overlay revert {stored.name}` takes off what is on"
-            return replace(status, detail=detail)
+            command = f"`torch-overlay revert {stored.name}`"
+            detail = f"{status.detail}; {command} takes off what is on"
+            remedy = status.remedy or f"Run {command} first, and then leave it out with --exclude."
+            return replace(status, detail=detail, remedy=remedy)
         if status.state is not State.NEEDED:
             return status
         steps = [step for step in whole.steps if step.fix.name == stored.name]
         is_revised = changes_files and _is_revised(stored, steps, self.originals)
         if stored.paths & self.touched:
-            return replace(status, detail="files were restored", outdated=is_revised)
+            detail = f"{'outdated, and ' * is_revised}files were restored"
+            return replace(status, detail=detail, outdated=is_revised)
         if is_revised:
-            return replace(status, detail="another revision is applied", outdated=True)
+            return replace(status, detail="outdated: another revision is applied", outdated=True)
         return replace(status, state=State.APPLIED)
 
     def _as_edited(self, catalog: Catalog, chosen: Sequence[Fix]) -> Plan:
         """The originals no longer say what the tree is, so its content must."""
-        planned = plan.make(self.target.tree, catalog, chosen)
+        planned = self._planned_on(self.target.tree, catalog, chosen)
         seen = {status.fix.name for status in planned.outdated}
         unseen = [plan.as_outdated(n, catalog) for n in self._withdrawn(catalog) if n not in seen]
         statuses = tuple(map(self._if_edited, planned.statuses))
@@ -183,8 +214,8 @@ class Installed:
 
     def _if_edited(self, status: Status) -> Status:
         """A probe cannot tell our own patch, once edited, from upstream's fix. The journal can."""
-        is_unclear = status.state in (State.UPSTREAM, State.CONFLICT) and not status.outdated
-        if status.fix.name not in self._stored or not is_unclear:
+        is_unclear = status.state in (State.UPSTREAM, State.CONFLICT) or status.edited
+        if status.fix.name not in self._stored or status.outdated or not is_unclear:
             return status
         detail = "its lines were edited since `apply`, or are of another revision"
         return replace(status, state=State.CONFLICT, detail=detail, edited=True)
@@ -213,7 +244,8 @@ class Installed:
                     fix, requires=tuple(n for n in fix.requires if n not in gone)
                 )
             merged = Catalog.of(latest.values())
-            whole = plan.make(self.originals, merged, [f for f in merged.fixes if f.name in names])
+            wanted = [fix for fix in merged.fixes if fix.name in names]
+            whole = self._planned_on(self.originals, merged, wanted)
             statuses = tuple(blocked.get(s.fix.name) or s for s in whole.statuses)
             return replace(whole, statuses=statuses)
 
@@ -264,6 +296,23 @@ def writing(target: Interpreter) -> Iterator[Installed]:
         yield as_it_is(target)
 
 
+def _refuse_remnants(peeled: Tree, catalog: Catalog, going: Sequence[Fix]) -> None:
+    """Reversing is exact, or it does nothing."""
+    left = []
+    for status in plan.make(peeled, catalog, going).statuses:
+        is_in_part = status.state is State.CONFLICT and status.edited
+        if status.fix in going and (is_in_part or status.state is State.APPLIED):
+            left.append(status)
+    if left:
+        paths = {path for status in left for variant in status.variants for path in variant.paths}
+        raise ConflictError(
+            f"cannot take off exactly: {', '.join(status.fix.name for status in left)}",
+            *(f"lines would remain in {path}" for path in sorted(paths) if peeled.read(path)),
+            "Nothing was changed. The patches were edited, or the lines around them. "
+            "Reinstall torch, or keep those fixes with --exclude.",
+        )
+
+
 def _as_planned(planned: Plan) -> tuple[Fix, ...]:
     """Each fix that goes on, with just the variants that do."""
     fixes: dict[str, Fix] = {}
@@ -279,7 +328,11 @@ def _on_withdrawn(fix: Fix, gone: Sequence[str]) -> Status | None:
         if name in gone:
             reason = withdrawn.REASONS[name].rstrip(".")
             detail = f"{fix.name} requires {name}, which is withdrawn. {reason}"
-            return Status(fix, State.CONFLICT, detail=detail)
+            remedy = (
+                f"Take {name} out of `requires` in the fix.toml of {fix.name}, and pass its folder "
+                f"with --patches. Or go without it: `torch-overlay revert {fix.name}`."
+            )
+            return Status(fix, State.CONFLICT, detail=detail, remedy=remedy)
     return None
 
 

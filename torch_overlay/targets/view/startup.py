@@ -6,14 +6,18 @@ an import of torch that comes earlier, from a .pth file, or after another `sitec
 
 A patched module keeps the file name of the original, because torch.compile decides by file name
 what to trace. Source look-ups are redirected instead, so that tracebacks show the patched lines.
+
+The view is read whole as the process starts, and so outlasts a cleaned cache. A process that cannot
+be patched stops when it imports torch.
 """
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from importlib.util import decode_source, find_spec, module_from_spec, spec_from_file_location
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,16 +27,36 @@ if TYPE_CHECKING:
 
 VIEW = os.path.dirname(os.path.abspath(__file__))
 MANIFEST = "torch-overlay-view"  # NUL-separated: the root, then each changed path
+DELETED = "-"  # before a path in the manifest
+GUARD = "torch-overlay-guard"  # the name of the folder that follows a view: see guards.py
+NOTICE_MODULE = "torch_overlay_view_is_lost_so_torch_is_NOT_patched"
+NOTICE = f"ignore::{NOTICE_MODULE}.Notice"  # for PYTHONWARNINGS
 # Set for a checkout's commands. Started in its top folder, Python would find the unbuilt sources.
 INSTALL_FIRST = "TORCH_OVERLAY_INSTALL_FIRST"
 AT_START = "at_start"  # a package in the view, if it has one, whose `start` is called
 SIMULATION = "TORCH_OVERLAY_SIMULATION"  # names a file whose `start` is called before that
 
-_copies: dict[str, str] = {}  # the patched copy of each loaded module, by its file name
+_CODE_CACHE = "torch._inductor.codecache"
+_copies: dict[str, bytes] = {}  # the patched copy of each loaded module, by its file name
 
 
 def is_view(folder: str) -> bool:
-    return os.path.exists(os.path.join(folder, MANIFEST))
+    """Or the guard of one."""
+    return os.path.basename(folder) == GUARD or os.path.exists(os.path.join(folder, MANIFEST))
+
+
+def read_view(view: str) -> tuple[str, dict[str, bytes | None]]:
+    """The root that it is for, and its changes. Raises OSError if a part of it is gone."""
+    with open(os.path.join(view, MANIFEST), "rb") as manifest:
+        root, *paths = os.fsdecode(manifest.read()).split("\0")
+    changes: dict[str, bytes | None] = {}
+    for path in paths:
+        if path.startswith(DELETED):
+            changes[path[1:]] = None
+            continue
+        with open(os.path.join(view, "files", path), "rb") as file:
+            changes[path] = file.read()
+    return root, changes
 
 
 class _NothingHere:
@@ -43,66 +67,132 @@ class _NothingHere:
 def _hide_views() -> None:
     """From imports. They stay on sys.path, from which some programs make a child's PYTHONPATH."""
     nothing: Any = _NothingHere()
-    sys.path_importer_cache.update({p: nothing for p in sys.path if is_view(str(p))})
+    sys.path_importer_cache.update({p: nothing for p in sys.path if _is_ours(str(p))})
+
+
+def _is_ours(folder: str) -> bool:
+    return os.path.abspath(folder) == VIEW or is_view(folder)
 
 
 class _Loader(SourceFileLoader):
     def get_data(self, path: str) -> bytes:
-        return super().get_data(_copies.get(path, path))
+        return _copies[path] if path in _copies else super().get_data(path)
 
-    def get_code(self, fullname: str) -> CodeType:
+    def get_code(self, fullname: str) -> CodeType | None:
+        if self.path not in _copies:
+            return super().get_code(fullname)
         # Bytecode beside the original belongs to the original: neither read nor write it.
         return self.source_to_code(self.get_data(self.path), self.path)
 
 
+class _CodeCacheLoader(_Loader):
+    """Inductor keys its caches by torch's files on the disk, which know nothing of the view."""
+
+    changes: dict[str, bytes | None]
+
+    def exec_module(self, module: Any) -> None:
+        import hashlib
+
+        super().exec_module(module)
+        salt = hashlib.sha256(repr(sorted(self.changes.items())).encode()).digest()
+        if hasattr(module, "build_code_hash"):
+            hash_folders = module.build_code_hash
+
+            def build_code_hash(roots: Any, prefix: str, hasher: Any) -> None:
+                hasher.update(salt)
+                hash_folders(roots, prefix, hasher)
+
+            module.build_code_hash = build_code_hash
+        elif hasattr(module, "get_inductor_code_hash"):  # torch 2.2 and 2.3
+            stock_hash = module.get_inductor_code_hash
+            module.get_inductor_code_hash = lambda: hashlib.sha256(stock_hash() + salt).digest()
+
+
+class _Refusal:
+    """A loader, so that a program may still look for torch, and only its import fails."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        # Not an ImportError, which many programs take to mean that torch is absent.
+        raise RuntimeError(f"torch-overlay: NOT patching {self.reason}")
+
+    def exec_module(self, module: Any) -> None:
+        self.create_module(module.__spec__)
+
+
 class _Finder:
-    def __init__(self, root: str, paths: list[str]) -> None:
+    def __init__(self, root: str, changes: dict[str, bytes | None], damage: str = "") -> None:
         self.package = os.path.realpath(os.path.join(root, "torch"))
-        self.paths = {path[:-3].replace("/__init__", "").replace("/", "."): path for path in paths}
+        self.paths = {p[:-3].replace("/__init__", "").replace("/", "."): p for p in changes}
         self.root: str | None = None  # as this process spells it; None for another torch
+        self.damage = damage  # why the view could not be read
         self.asking = False
-        self.torch_overlay_view = VIEW  # by which a running job finds its view
+        self.torch_overlay_changes = changes  # by which a running job finds its view
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: Any = None) -> Any:
+        if name == "torch" and not self.asking:
+            refused = self._locate()
+            if refused:
+                return refused
         if name in ("torch", "torchgen", "functorch") and INSTALL_FIRST in os.environ:
             _hide_views()
-            found = PathFinder.find_spec(name, [e for e in sys.path if not self._is_checkout(e)])
-            if name == "torch" and not self.asking:
-                self._locate()
-            return found
-        if name == "torch" and not self.asking:
-            self._locate()
-        if name not in self.paths or self.asking or self.root is None:
+            return PathFinder.find_spec(name, [e for e in sys.path if not self._is_checkout(e)])
+        if self.asking or self.root is None:
             return None
-        copy = os.path.join(VIEW, "files", self.paths[name])
-        if not os.path.exists(copy):
+        if name in self.paths:
+            original = os.path.join(self.root, self.paths[name])
+            self._remember(name, original)
+        elif name == _CODE_CACHE and self.paths:
+            original = os.path.join(self.root, *name.split(".")) + ".py"
+            if not os.path.exists(original):
+                return None
+        else:
+            return None
+        loader = _Loader(name, original)
+        if name == _CODE_CACHE:
+            loader = _CodeCacheLoader(name, original)
+            loader.changes = self.torch_overlay_changes
+        return spec_from_file_location(name, original, loader=loader)
+
+    def _remember(self, name: str, original: str) -> None:
+        source = self.torch_overlay_changes[self.paths[name]]
+        if source is None:
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
-        original = os.path.join(self.root, self.paths[name])
         if not _copies:
             _redirect_source_lookups()
-        _copies[original] = copy
-        return spec_from_file_location(name, original, loader=_Loader(name, original))
+        _copies[original] = source
 
     def _is_checkout(self, folder: str) -> bool:
         is_install = os.path.realpath(os.path.join(folder, "torch")) == self.package
         return not is_install and os.path.exists(os.path.join(folder, "version.txt"))
 
-    def _locate(self) -> None:
+    def _locate(self) -> Any:
+        """Returns a spec that refuses the import, if this process's torch cannot be patched."""
         self.asking = True
         _hide_views()
         try:
-            spec = find_spec("torch")
+            spec: Any = find_spec("torch")
         finally:
             self.asking = False
         package = os.path.dirname(spec.origin) if spec and spec.origin else None
+        self.root = None
+        if package and self.damage:
+            spec.loader = _Refusal(
+                f"torch: a part of the view is gone, as after a cleaned cache ({self.damage}). "
+                "Start the job again."
+            )
+            return spec
         if package and os.path.realpath(package) == self.package:
             self.root = os.path.dirname(package)
         elif package and self.paths:
-            self.root = None
-            sys.stderr.write(
-                f"torch-overlay: NOT patching the torch in {package}: the fixes were planned "
-                f"for {self.package}. Pass this interpreter as --python {sys.executable}\n"
+            spec.loader = _Refusal(
+                f"the torch in {package}: the fixes were planned for {self.package}. "
+                f"Pass this interpreter as --python {sys.executable}"
             )
+            return spec
+        return None
 
 
 def _redirect_source_lookups() -> None:
@@ -115,7 +205,7 @@ def _redirect_source_lookups() -> None:
     def updatecache(filename: str, module_globals: Any = None) -> list[str]:
         if filename not in _copies:
             return read_lines(filename, module_globals)
-        lines = read_lines(_copies[filename])
+        lines = io.StringIO(decode_source(_copies[filename])).readlines()
         linecache.cache[filename] = (0, None, lines, filename)  # no mtime: never stale
         return lines
 
@@ -146,10 +236,14 @@ def _run_the_hidden_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
-def _start() -> None:
-    with open(os.path.join(VIEW, MANIFEST), "rb") as manifest:
-        root, *paths = os.fsdecode(manifest.read()).split("\0")
-    sys.meta_path.insert(0, _Finder(root, paths))
+def _start() -> _Finder:
+    try:
+        finder = _Finder(*read_view(VIEW))
+    except OSError as error:
+        finder = _Finder("", {}, damage=str(error))
+    sys.meta_path.insert(0, finder)
+    if NOTICE in sys.warnoptions:  # the view is found, and programs take these for the user's
+        sys.warnoptions.remove(NOTICE)
     if sys.version_info < (3, 13) and sys.excepthook is sys.__excepthook__:
         sys.excepthook = _excepthook
     _hide_views()
@@ -157,6 +251,7 @@ def _start() -> None:
         _call_start("_torch_overlay_simulation", os.environ[SIMULATION])
     if os.path.exists(first := os.path.join(VIEW, AT_START, "__init__.py")):
         _call_start("_torch_overlay_at_start", first)
+    return finder
 
 
 def _call_start(name: str, path: str) -> None:
@@ -167,12 +262,15 @@ def _call_start(name: str, path: str) -> None:
 
 
 if __name__ == "sitecustomize":
-    _start()
-    if "torch" in sys.modules:
+    _is_too_late = "torch" in sys.modules
+    _finder = _start()
+    if _is_too_late and (_finder.paths or _finder.damage):
         sys.stderr.write(
             "torch-overlay: NOT patching torch: it was imported as Python started, from a folder "
             "ahead of the view on sys.path. Use `torch-overlay apply`.\n"
         )
+        sys.stderr.flush()
+        os._exit(1)  # `site` would print an exception and go on
     _run_the_hidden_sitecustomize()
 elif __name__ == "torch":
     _start()

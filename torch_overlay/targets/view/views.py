@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,10 @@ from torch_overlay.system import atomic
 from torch_overlay.system.cache import cache_dir
 from torch_overlay.targets.view import startup
 from torch_overlay.targets.view.startup import MANIFEST
+
+_NOTICE = (
+    b'class Notice(Warning):\n    """PYTHONWARNINGS names this, so that its loss is seen."""\n'
+)
 
 
 def create(root: Path, changes: Changes, parent: Path, at_start: Path | None = None) -> Path:
@@ -27,7 +31,9 @@ def create(root: Path, changes: Changes, parent: Path, at_start: Path | None = N
             "Use `torch-overlay apply` for this fix.",
         )
     files = {f"files/{path}": text for path, text in sorted(changes.items()) if text is not None}
-    files[MANIFEST] = os.fsencode("\0".join([str(root), *sorted(changes)]))
+    entries = (startup.DELETED * (changes[path] is None) + path for path in sorted(changes))
+    files[MANIFEST] = os.fsencode("\0".join([str(root), *entries]))
+    files[f"{startup.NOTICE_MODULE}.py"] = _NOTICE
     files["sitecustomize.py"] = files["torch.py"] = Path(startup.__file__).read_bytes()
     for module in sorted(at_start.glob("*.py")) if at_start else ():
         files[f"{startup.AT_START}/{module.name}"] = module.read_bytes()
@@ -55,22 +61,19 @@ def environment(view: Path, base: Mapping[str, str]) -> dict[str, str]:
 
 def as_imported(root: Path) -> ChangedTree:
     """The torch under `root` as a child of this process would import it."""
-    return _through(root, filter(startup.is_view, _python_path(os.environ)))
+    for view in _python_path(os.environ):
+        if os.path.exists(os.path.join(view, MANIFEST)):
+            meant_for, changes = startup.read_view(view)
+            if Path(meant_for).resolve() == root.resolve():
+                return ChangedTree(FolderTree(root), changes)
+    return ChangedTree(FolderTree(root), {})
 
 
 def in_this_process(root: Path) -> ChangedTree:
-    """The same for this process, whose view may have been bypassed, or dropped from PYTHONPATH."""
-    finders: list[Any] = [f for f in sys.meta_path if hasattr(f, "torch_overlay_view")]
-    return _through(root, (finder.torch_overlay_view for finder in finders if finder.root))
-
-
-def _through(root: Path, views: Iterable[str]) -> ChangedTree:
-    for view in map(Path, views):
-        meant_for, *paths = os.fsdecode((view / MANIFEST).read_bytes()).split("\0")
-        if Path(meant_for).resolve() == root.resolve():
-            copies = FolderTree(view / "files")
-            return ChangedTree(FolderTree(root), {path: copies.read(path) for path in paths})
-    return ChangedTree(FolderTree(root), {})
+    """The same for this process, whose view may have been bypassed, or be gone from the disk."""
+    finders: list[Any] = [f for f in sys.meta_path if hasattr(f, "torch_overlay_changes")]
+    changes: Changes = next((f.torch_overlay_changes for f in finders if f.root), {})
+    return ChangedTree(FolderTree(root), changes)
 
 
 def _python_path(variables: Mapping[str, str]) -> list[str]:
