@@ -134,7 +134,7 @@ def _states(catalog: Catalog, tree: ChangedTree) -> dict[str, str]:
 
 def _install() -> Installed:
     """Without a lock, which a thousand ranks should not ask a shared disk for."""
-    if transaction.is_interrupted(_root()):
+    if transaction.is_changing_files(_root()):
         raise FleetError(
             f"an `apply` or `revert` is under way in {_root()}, or was cut off. "
             f"Run `torch-overlay status --python {sys.executable}`, which settles it."

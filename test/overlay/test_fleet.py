@@ -82,7 +82,8 @@ print(json.dumps([*before, attempt(fleet.fixes)]))
 
 
 ASK = f"""{HEAD.replace("import torch.distributed as dist", "")}
-print(json.dumps([attempt(fleet.fixes), attempt(fleet.require), attempt(fleet.require, sys.argv[1])]))
+complaints = attempt(fleet.require), attempt(fleet.require, sys.argv[1])
+print(json.dumps([attempt(fleet.fixes), *complaints]))
 """
 
 
@@ -96,7 +97,7 @@ def test_a_job_and_status_agree(install, release_sources, first_release, history
     if history in ("first-release", "no-journal"):
         apply_old(first_release, install)
     else:
-        install.succeed("apply")
+        install.succeed("apply", name, "fsdp2-dataclass")
     if history == "no-journal":
         (install.site / journal.PATH).unlink()
     elif history == "restored":
@@ -112,7 +113,7 @@ def test_a_job_and_status_agree(install, release_sources, first_release, history
     said = subprocess.check_output([install.python, "-c", ASK, name], env=VARIABLES)
     states, complaint, about_one = json.loads(said)
     assert states == install.states("--all")
-    assert bool(complaint) == bool(about_one) == (history != "applied")
+    assert complaint and bool(about_one) == (history != "applied")
     assert install.overlay("status", "--check", name).returncode == bool(about_one)
     if history == "reinstalled":
         assert "was reinstalled since `apply`" in complaint and len(complaint) < 500

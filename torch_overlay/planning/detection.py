@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from torch_overlay.patchset.diffs import Edit, FileDiff
+from torch_overlay.patchset.diffs import Edit, FileDiff, split_lines
 from torch_overlay.patchset.fixes import Probe, Variant
 from torch_overlay.planning import code, imports, locating, sites
 from torch_overlay.planning.applying import plain
@@ -12,7 +12,10 @@ from torch_overlay.planning.sites import Form, Site, literal, squeezed
 from torch_overlay.planning.trees import Tree
 
 _LANDMARK = re.compile(rb"(?!.*import )[^#]*[(=].{8}")  # imports come and go by their meaning
-_SHORTEST_COMMENT = 32  # anyone may write a shorter one by chance
+# Anyone may write shorter or fewer ones by chance.
+_COMMENT = re.compile(rb"(^|  )# (?!type:|noqa).{28}")
+_SHORTEST_LINE = 16
+_FEWEST_LINES = 3
 
 
 def any_matches(probes: Iterable[Probe], tree: Tree) -> bool:
@@ -49,9 +52,7 @@ def may_have(tree: Tree, variant: Variant) -> bool:
 
 def has_lines_of(tree: Tree, variant: Variant) -> bool:
     """Whether every edit is there to the letter, though the code around it has changed."""
-    if not may_have(tree, variant) or not _has_all(tree, variant, literal):
-        return False
-    return all(site.is_in_its_function for site in _sites(tree, variant))
+    return may_have(tree, variant) and _has_all(tree, variant, literal)
 
 
 def has_code_of(tree: Tree, variant: Variant, later: Sequence[Variant] = ()) -> bool:
@@ -60,6 +61,13 @@ def has_code_of(tree: Tree, variant: Variant, later: Sequence[Variant] = ()) -> 
     `later` are patches on top of it that the tree has. What they rewrite is not looked for.
     """
     return _has_all(tree, variant, squeezed, later)
+
+
+def has_hunks_of(tree: Tree, variant: Variant) -> bool:
+    """Whether each hunk is there with its context, and only a formatter or comments differ."""
+    every = list(_sites(tree, variant))
+    is_whole = all(squeezed(site.hunk.after) in squeezed(site.text) for site in every)
+    return is_whole and not has_gap(tree, variant)
 
 
 def has_part_of(tree: Tree, variant: Variant) -> bool:
@@ -83,14 +91,21 @@ def is_half_made(tree: Tree, variant: Variant) -> bool:
     return is_as_before and not has_code_of(tree, variant)
 
 
-def is_mostly_made(tree: Tree, variant: Variant) -> bool:
-    """Whether most of the edits that add code are made to the letter, and not all."""
-    counts = {True: 0, False: 0}
-    for site in _sites(tree, variant):
-        # An edit that begins or ends inside a docstring cannot be told in another layout.
-        if site.changes_code and site.edit.new.strip() and site.edit.new.count(b'"""') % 2 == 0:
-            counts[site.is_made()] += 1
-    return counts[True] > counts[False] > 0
+def is_mostly_there(tree: Tree, variant: Variant) -> bool:
+    """Whether the tree has most of the lines that it adds, to the letter."""
+    found = list(lines_there(tree, variant.diffs))
+    return sum(found) >= _FEWEST_LINES and 3 * sum(found) >= 2 * len(found)
+
+
+def lines_there(tree: Tree, diffs: Iterable[FileDiff]) -> Iterator[bool]:
+    """For each telling line that the diffs add, whether the tree has it."""
+    for diff in diffs:
+        added = set().union(*(hunk.added for hunk in diff.hunks))
+        added.difference_update(*(hunk.old_lines for hunk in diff.hunks))
+        text = plain(tree.read(diff.path) or b"")
+        for line in added:
+            if len(line.strip()) >= _SHORTEST_LINE and b"import " not in line:
+                yield locating.has(text, line)
 
 
 def comments_of(variant: Variant) -> set[bytes]:
@@ -117,8 +132,8 @@ def _code_edits(diff: FileDiff) -> Iterable[Edit]:
 
 @lru_cache(maxsize=1024)
 def _comments_in(lines: frozenset[bytes]) -> set[bytes]:
-    stripped = map(bytes.strip, lines)
-    return {line for line in stripped if line[:1] == b"#" and len(line) >= _SHORTEST_COMMENT}
+    commented = (line.strip() for line in lines if b"#" in line)
+    return set(filter(_COMMENT.search, commented))
 
 
 def _sites(tree: Tree, variant: Variant) -> Iterator[Site]:
@@ -139,7 +154,8 @@ def _has_all(tree: Tree, variant: Variant, form: Form, later: Sequence[Variant] 
     for site in _sites(tree, variant):
         old, new = site.edit.old, site.edit.new
         if form(old) != form(new):
-            if not site.is_made(form) and not _is_rewritten(site.edit, later):
+            is_there = site.is_made(form) and site.is_in_its_function
+            if not is_there and not _is_rewritten(site, later):
                 return False
             adds_code |= bool(form(new).strip())
         elif site.changes_code and site.is_unmade():  # such as an indent
@@ -147,11 +163,14 @@ def _has_all(tree: Tree, variant: Variant, form: Form, later: Sequence[Variant] 
     return adds_code
 
 
-def _is_rewritten(edit: Edit, later: Sequence[Variant]) -> bool:
-    """Whether one of those patches changes the edit's new lines, or adds a line among them."""
-    own = {line for line in edit.new.splitlines(keepends=True) if squeezed(line)}
+def _is_rewritten(site: Site, later: Sequence[Variant]) -> bool:
+    """Whether those patches change the edit's new lines or add some, and the others are there."""
+    own = {line for line in split_lines(site.edit.new) if squeezed(line)}
+    removed: set[bytes] = set()
+    is_touched = False
     for other in (each for variant in later for diff in variant.diffs for each in diff.edits):
         above, below = sites.nearest_context(other)
-        if own.intersection((above + other.old + below).splitlines(keepends=True)):
-            return True
-    return False
+        is_touched |= not own.isdisjoint(split_lines(above + other.old + below))
+        removed.update(split_lines(other.old), split_lines(code.only(other.old) + b"\n"))
+    kept = (line for line in split_lines(code.only(site.edit.new) + b"\n") if line not in removed)
+    return is_touched and all(squeezed(line) in squeezed(site.text) for line in kept)

@@ -29,6 +29,9 @@ _EARLIER = "outdated: an earlier revision is applied"
 _IN_PART = "part of the patch is there: it was edited, or is another revision"
 
 
+_Found = Mapping[int, tuple[Variant, str]]  # a fix's patches that are on, and how that is known
+
+
 class State(str, Enum):
     NEEDED = "needed"
     APPLIED = "applied"
@@ -109,7 +112,7 @@ class Plan:
             raise ConflictError(
                 f"torch {version} has fixes of an earlier torch-overlay",
                 *(f"{status.fix.name}: {status.detail}" for status in stuck),
-                *(f"they remain in {path}" for path in files),
+                *(f"patched: {path}" for path in files),
                 "Nothing was changed. `apply` replaces them in an install that it patched, unless "
                 "its files were edited. Otherwise undo them with git or start from a stock torch: "
                 "see docs/conflicts.md.",
@@ -206,25 +209,34 @@ class _Planner:
         there = {n: self._there((fix.name, n), patch) for n, patch in enumerate(patches)}
         on = {n: found for n, found in there.items() if found}
         self.stack.on |= {(fix.name, n): variant for n, (variant, _) in on.items()}
+        if self._has_stray_words(fix, patches, on):
+            return self._altered(fix, patches, on)
         if on and len(on) == len(patches):
             variants, details = zip(*on.values(), strict=True)
             return Status(fix, State.APPLIED, variants, max(details))
-        missing = [variant for n, patch in enumerate(patches) if n not in on for variant in patch]
-        if self.remnants.has_our_words(fix, missing):
-            return self._altered(fix, patches, on)
-        if not on and fix.feature and not detection.any_matches(fix.feature, self.bare):
-            return Status(fix, State.NOT_APPLICABLE)
-        if not on and detection.any_matches(fix.fixed, self.bare):
+        if not on and (probed := self._probed(fix)):
             # See Note [Whole or not at all].
             if self.remnants.is_half_made(fix):
                 return self._altered(fix, patches, on)
-            return Status(fix, State.UPSTREAM, edited=self.remnants.has_part_of(fix))
+            is_edited = probed is State.UPSTREAM and self.remnants.has_part_of(fix)
+            return Status(fix, probed, edited=is_edited)
         if not patches:
             return Status(fix, State.CONFLICT, (), f"{fix.name} has no patch file")
         for status in map(self.statuses.__getitem__, fix.requires):
             if status.state is State.CONFLICT or status.immovable:
                 return Status(fix, State.CONFLICT, (patches[0][0],), status.detail)
         return self._put_on(fix, patches, {n: variant for n, (variant, _) in on.items()})
+
+    def _has_stray_words(self, fix: Fix, patches: list[list[Variant]], on: _Found) -> bool:
+        """Whether the tree has comments of the fix's that no whole patch of it accounts for."""
+        unvouched = (p for n, p in enumerate(patches) if (fix.name, n) not in self.vouched)
+        words = self.remnants.our_words(fix, [variant for patch in unvouched for variant in patch])
+        return bool(words.difference(*(detection.comments_of(v) for v, _ in on.values())))
+
+    def _probed(self, fix: Fix) -> State | None:
+        if fix.feature and not detection.any_matches(fix.feature, self.bare):
+            return State.NOT_APPLICABLE
+        return State.UPSTREAM if detection.any_matches(fix.fixed, self.bare) else None
 
     def _there(self, key: Key, variants: list[Variant]) -> tuple[Variant, str] | None:
         if key in self.applied:
@@ -234,12 +246,14 @@ class _Planner:
         merged = self.remnants.with_every_line(variants)
         return (merged, _MERGED) if merged else None
 
-    def _altered(self, fix: Fix, patches: list[list[Variant]], on: Collection[int]) -> Status:
+    def _altered(self, fix: Fix, patches: list[list[Variant]], on: _Found) -> Status:
         """For a fix of which the tree has our own lines, but not all of them to the letter."""
         whole = self.remnants.in_any_layout(fix)
-        if whole and not any(detection.has_gap(self.bare, variant) for variant in whole):
+        is_whole = bool(whole) and all(detection.has_hunks_of(self.bare, v) for v in whole)
+        as_found = {n: (variant, "") for n, variant in enumerate(whole)}
+        if is_whole and not self._has_stray_words(fix, patches, as_found):
             return Status(fix, State.APPLIED, tuple(whole), _MERGED, edited=True)
-        index = next(n for n in range(len(patches)) if n not in on)
+        index = next((n for n in range(len(patches)) if n not in on), 0)
         nearest = self.remnants.nearest(patches[index])
         detail = f"{self.remnants.fault_of(nearest, patches[index])} ({_IN_PART})"
         earlier = (self.stack.on[fix.name, n] for n in range(index))
@@ -273,6 +287,8 @@ class _Planner:
         if rivals := self._rivals(fix, trial, variants):
             detail += f": {' and '.join(rivals)} changes the same lines"
         elif edited := not earlier and self.remnants.has_part_of(fix):
+            if detection.has_lines_of(self.bare, nearest):
+                detail = self.remnants.fault_of(nearest, variants)
             detail += f" ({_IN_PART})"
         return Status(fix, State.CONFLICT, (*earlier, nearest), detail, edited, tuple(rivals))
 

@@ -2,8 +2,8 @@
 
 Note [Whole or not at all]
 A probe looks for one line, and a part of our own patch may well have that line. So a probe counts
-only where the tree has no such part: no comment in our words, and no edit that is made beside one
-that is not.
+only where the tree has no such part: no comment in our words, not most of our lines, and no edit
+that is made beside one that is not.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -39,14 +39,14 @@ class Remnants:
             self._merged[fix.name] = found
         return self._merged[fix.name]
 
-    def has_our_words(self, fix: Fix, variants: Sequence[Variant]) -> bool:
-        """A user's fix may be upstream's own commit, and so have upstream's words."""
+    def our_words(self, fix: Fix, variants: Sequence[Variant]) -> set[bytes]:
+        """The variants' comments that the tree has. Those of a user's fix may be upstream's."""
         if fix.own:
-            return False
+            return set()
         comments = set().union(*map(detection.comments_of, variants))
         paths = set().union(*(variant.paths for variant in variants)) if comments else set()
         there = set().union(*(comments & _lines_in(self._tree.read(path)) for path in paths))
-        return bool(there) and bool(there - self._said_elsewhere(fix))
+        return there and there - self._said_elsewhere(fix)
 
     def is_half_made(self, fix: Fix) -> bool:
         for patch in fix.series:
@@ -65,6 +65,9 @@ class Remnants:
 
     def fault_of(self, variant: Variant, variants: Sequence[Variant]) -> str:
         """Where the tree first differs from one that has the variant."""
+        if detection.has_lines_of(self._tree, variant):
+            problem = stacking.name_problem(self._tree, variant, variants)
+            return problem or f"{variant.diffs[0].path}: the patch is another release's"
         for diff in variant.diffs:
             content = self._tree.read(diff.path)
             if content is None and not diff.deletes:
@@ -73,18 +76,18 @@ class Remnants:
             for number, hunk in enumerate(diff.hunks, 1):
                 if not all(site.is_made() for site in sites.of_hunk(text, hunk)):
                     return f"{diff.path}: hunk {number} does not match near line {hunk.new_start}"
-        problem = stacking.name_problem(self._tree, variant, variants)
-        return problem or f"{variant.diffs[0].path}: the patch does not match"
+        return f"{variant.diffs[0].path}: the patch does not match"
 
     @cached_property
     def _version(self) -> str:
         return version_of(self._tree)
 
     def _is_partly_on(self, fix: Fix, variant: Variant) -> bool:
-        """A backport has upstream's shape, so most of its edits may well be upstream's too."""
+        """A user's pick has upstream's own lines, which upstream may have changed since."""
         if detection.is_half_made(self._tree, variant):
             return True
-        return not fix.upstream and not fix.picked and detection.is_mostly_made(self._tree, variant)
+        is_upstreams = fix.own and bool(fix.upstream or fix.picked)
+        return not is_upstreams and detection.is_mostly_there(self._tree, variant)
 
     def _with_all_code(self, patch: Sequence[Variant], later: Sequence[Variant]) -> Variant | None:
         variants = stacking.preferred(tuple(patch), self._version)
@@ -98,12 +101,17 @@ class Remnants:
         if not present:
             return None
         found = max(present, key=self._resemblance)
-        for other in sorted(variants, key=self._resemblance, reverse=True):
-            if other is found:
-                break
-            if detection.has_gap(self._tree, other):
+        own = self._resemblance(found)
+        likelier = (other for other in variants if self._resemblance(other) > own)
+        for other in likelier:
+            if detection.has_gap(self._tree, other) or self._has_more_of(other, found):
                 return None
         return None if stacking.name_problem(self._tree, found, variants) else found
+
+    def _has_more_of(self, other: Variant, found: Variant) -> bool:
+        """Whether the tree has lines of the other variant in a file that the found one leaves."""
+        diffs = tuple(diff for diff in other.diffs if diff.path not in found.paths)
+        return any(detection.lines_there(self._tree, diffs))
 
     def _resemblance(self, variant: Variant) -> int:
         return stacking.resemblance(self._tree, variant)

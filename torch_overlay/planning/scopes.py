@@ -18,7 +18,9 @@ def admits(text: bytes, at: int, hunk: Hunk, edit: Edit) -> bool:
         return True
     if _header_encloses(hunk, edit) and not _is_under(text, at, hunk.scope, depth):
         return False
-    return not _has_nearer_twin(text, at, hunk, edit)
+    headers = (mailbox.scope_of(edit.above), hunk.scope)
+    function = next((each for each in headers if each and not each.startswith(b"class")), b"")
+    return not _has_nearer_twin(text, at, hunk, edit, function)
 
 
 def _depth(edit: Edit) -> int:
@@ -60,13 +62,12 @@ def _is_under(text: bytes, at: int, scope: bytes, depth: int) -> bool:
     return False
 
 
-def _has_nearer_twin(text: bytes, at: int, hunk: Hunk, edit: Edit) -> bool:
-    """Two classes may each have a `forward`, and `diff -u` names no function at all.
+def _has_nearer_twin(text: bytes, at: int, hunk: Hunk, edit: Edit, function: bytes) -> bool:
+    """Two classes may each have a `forward`. And git names only the class, and `diff -u` nothing.
 
     The hunk is then meant for the one with most of its lines that is nearer to its line number.
     """
-    is_in_a_class = hunk.scope.startswith(b"class")
-    header = _HEADER.match(hunk.scope if is_in_a_class else _function_of(hunk, edit))
+    header = _HEADER.match(function)
     start = header[1] + b"(" if header else b"def "
     if text.find(start) == text.rfind(start):
         return False
@@ -82,10 +83,6 @@ def _has_nearer_twin(text: bytes, at: int, hunk: Hunk, edit: Edit) -> bool:
         if distance < drift and 2 * len(wanted.intersection(body)) > len(wanted):
             return True
     return False
-
-
-def _function_of(hunk: Hunk, edit: Edit) -> bytes:
-    return mailbox.scope_of(edit.above) or hunk.scope
 
 
 def _bodies(text: bytes, start: bytes) -> Iterator[tuple[int, int]]:

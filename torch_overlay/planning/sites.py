@@ -42,6 +42,8 @@ class Site:
         if not new or not any(locating.has(text, a + new + b) for a, b in around):
             return True
         # Both forms are there, as in two functions that are alike. The whole context decides.
+        if form is not literal and form(self.hunk.after) in text:
+            return False
         aboves = {form(b"".join(edit.above)) for edit in (self.edit, self.undoing)}
         belows = {form(b"".join(edit.below)) for edit in (self.edit, self.undoing)}
         for above, below in product(aboves, belows):
@@ -57,7 +59,10 @@ class Site:
 
     @property
     def is_in_its_function(self) -> bool:
-        places = locating.occurrences(self.text, self.edit.new) if self.edit.new.strip() else ()
+        """False if the new lines stand between their neighbours only in another function."""
+        above, below = nearest_context(self.undoing)
+        starts = locating.occurrences(self.text, above + self.edit.new + below)
+        places = [start + len(above) for start in starts] if self.edit.new.strip() else []
         return not places or any(scopes.admits(self.text, p, self.hunk, self.edit) for p in places)
 
     def _neighbours(self, form: Form) -> tuple[set[bytes], set[bytes]]:

@@ -213,7 +213,8 @@ class _Contest:
         self._tree, self._off = tree, off
         self._neighbours = cache(lambda path: _neighbours(path, others))
         self._placed: dict[int, Placed | None] = {}  # variants share most of their diffs
-        self._misfits: list[Variant] = []
+        self._variants = variants
+        self._misfits: set[int] = set()
         self._evidence = 0.0
         self.winner: Variant | None = None  # of those that fit
         self.files: list[Placed] = []
@@ -226,7 +227,7 @@ class _Contest:
         """One that would have won. See Note [No variant stands in for another]."""
         if self.winner is None:
             return None
-        for variant in self._misfits:
+        for variant in (each for each in self._variants if id(each) in self._misfits):
             if context_size(variant) <= self._evidence or _do_the_same(variant, self.winner):
                 continue
             absent = 0.0
@@ -244,7 +245,7 @@ class _Contest:
     def _enter(self, variant: Variant) -> None:
         files = list(filter(None, takewhile(bool, map(self._place, variant.diffs))))
         if len(files) < len(variant.diffs):
-            self._misfits.append(variant)
+            self._misfits.add(id(variant))
             return
         evidence = context_size(variant) - 2 * sum(file.absent for file in files)
         if (not self.winner or evidence > self._evidence) and any(map(_has_effect, files)):

@@ -141,5 +141,5 @@ def test_a_vendors_name_does_not_shadow_ours(last_release, release_sources, name
 
 
 def after_imports(text, statement, name):
-    end = len(text) if statement.startswith("def") else imports.statements(text)[-1].end
+    end = imports.statements(text)[-1].end
     return text[:end] + statement.format(name=name).encode() + b"\n" + text[end:]

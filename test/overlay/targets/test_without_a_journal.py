@@ -65,7 +65,7 @@ def test_reversing_is_exact_or_does_nothing(install):
     planned = target.apply(catalog.load(), catalog.Choice((FIX, "dcp-plan-cache")), dry_run=False)
     (install.site / journal.PATH).unlink()
     (diff, *_) = next(step for step in planned.steps if step.fix.name == FIX).variant.diffs
-    line = next(x for x in diff.edits[-1].new.decode().splitlines(True) if x.strip())
+    line = max(diff.edits[-1].new.decode().splitlines(True), key=len)
     install.edit(diff.path, line, f"{line[:-1]}  # edited\n")
     with pytest.raises(ConflictError, match=f"would remain in {diff.path}"):
         target.revert(catalog.load(), EVERY_FIX, dry_run=False)

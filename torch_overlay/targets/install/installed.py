@@ -150,8 +150,10 @@ class Installed:
         if self.journal.fixes:
             raise ConflictError("this torch has a journal", "Run `torch-overlay revert` first.")
         found_on = self._planned_on(self.originals, catalog, [])
-        files = (p for s in found_on.outdated for p in self._files_of(s.fix, self.originals))
-        found_on.refuse_outdated(self.target.version, sorted(set(files)))
+        if found_on.outdated:
+            files = set(stacking.peel(self.originals, catalog)[0].changes)
+            files.update(*(self._files_of(s.fix, self.originals) for s in found_on.outdated))
+            found_on.refuse_outdated(self.target.version, sorted(files))
         going = Catalog(tuple(catalog.with_dependants(names)))
         peeled, found = stacking.peel(self.originals, going, beside=catalog)
         _refuse_remnants(peeled, catalog, going.fixes)

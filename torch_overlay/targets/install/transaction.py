@@ -105,7 +105,11 @@ def is_interrupted(root: Path) -> bool:
     folder = root / STATE_FOLDER
     if not folder.is_dir():
         return False
-    return (root / _PREPARED).exists() or (root / _COMMITTED).exists() or not any(folder.iterdir())
+    return is_changing_files(root) or not any(folder.iterdir())
+
+
+def is_changing_files(root: Path) -> bool:
+    return (root / _PREPARED).exists() or (root / _COMMITTED).exists()
 
 
 @dataclass(frozen=True)
