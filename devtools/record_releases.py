@@ -1,4 +1,4 @@
-"""Write torch_overlay/patchset/released.py: how to know the fixes of each earlier release."""
+"""Write how to know the fixes of each earlier release, and the files of a stock torch."""
 
 import tempfile
 import textwrap
@@ -8,8 +8,8 @@ from pathlib import Path
 
 from devtools import history, script
 from devtools.matrix import fitting
-from torch_overlay.patchset import folders, released, versions
-from torch_overlay.patchset.catalog import Catalog, fix_folders
+from torch_overlay.patchset import folders, released, stock_files, versions
+from torch_overlay.patchset.catalog import Catalog, fix_folders, load
 from torch_overlay.planning import plan, revisions
 from torch_overlay.planning.trees import Tree
 
@@ -23,6 +23,13 @@ _HEAD = '''\
 """
 
 FIXES: dict[str, dict[str, str]] = {
+'''
+_STOCK_HEAD = '''\
+"""Each file that a fix changes, as each release has it. `scripts/record-releases` writes this.
+
+A file that is missing here is searched for our lines, which takes longer.
+"""
+
 '''
 
 
@@ -87,6 +94,13 @@ def render(traces: dict[str, Traces]) -> str:
     return text + "}\n"
 
 
+def render_stock(catalogs: list[Catalog]) -> str:
+    paths = {path for catalog in catalogs for fix in catalog.fixes for path in fix.paths}
+    contents = (fitting.stock(release).read(p) for release in versions.RELEASES for p in paths)
+    words = {revisions.file_checksum(content) for content in contents if content is not None}
+    return f'{_STOCK_HEAD}CHECKSUMS = """\n{textwrap.fill(" ".join(sorted(words)), 100)}\n"""\n'
+
+
 def _entry(key: str, words: list[str]) -> str:
     indent = " " * 12
     body = textwrap.fill(" ".join(words), 100, initial_indent=indent, subsequent_indent=indent)
@@ -96,12 +110,14 @@ def _entry(key: str, words: list[str]) -> str:
 def main() -> int:
     script.parser("record-releases", __doc__).parse_args()
     traces: dict[str, Traces] = defaultdict(Traces)
-    for catalog in map(catalog_at, COMMITS):
+    earlier = list(map(catalog_at, COMMITS))
+    for catalog in earlier:
         stock = stock_lines(catalog)
         for release in versions.RELEASES:
             trace(catalog, fitting.stock(release), stock, traces)
     Path(released.__file__).write_text(render(traces), encoding="utf-8")
-    print(f"wrote {released.__file__}")
+    Path(stock_files.__file__).write_text(render_stock([*earlier, load()]), encoding="utf-8")
+    print(f"wrote {released.__file__} and {stock_files.__file__}")
     return 0
 
 

@@ -15,7 +15,7 @@ from torch_overlay.system import console, handover
 from torch_overlay.targets.install.install_target import Install
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.targets.target import Target, Viewed
-from torch_overlay.targets.view import escapes, guards, views
+from torch_overlay.targets.view import escapes, views
 
 
 def register(commands: options.Commands) -> None:
@@ -89,5 +89,7 @@ def _run_on_a_temporary_view(
 
 
 def _with_view(view: Path, variables: dict[str, str], changes: Changes) -> dict[str, str]:
+    from torch_overlay.targets.view import guards
+
     with_view = views.environment(view, variables)
     return guards.added_to(with_view) if changes else with_view

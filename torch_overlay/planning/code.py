@@ -59,11 +59,29 @@ def body_of(source: bytes, name: str) -> bytes | None:
     """The definition of a function or class, which may be named as in `Class.method`."""
     for part in name.encode().split(b"."):
         text = b"\n" + source
-        found = next((d for d in _DEFINITION.finditer(text) if d[2] == part), None)
+        found = _definition_of(text, part)
         if found is None:
             return None
         source = text[found.start() + 1 : end_of_block(text, found.end(), len(found[1]))]
     return source
+
+
+def _definition_of(text: bytes, name: bytes) -> re.Match[bytes] | None:
+    at = text.find(b" " + name)
+    while at >= 0:
+        found = _DEFINITION.match(text, text.rfind(b"\n", 0, at))
+        if found and found[2] == name:
+            return found
+        at = text.find(b" " + name, at + 1)
+    return None
+
+
+def plainly_has(source: bytes, words: bytes) -> bool:
+    """Whether the words stand where no comment or docstring can be. If not, ask `only`."""
+    at = source.find(words)
+    if at < 0 or b"'''" in source or source.count(b'"""', 0, at) % 2:
+        return False
+    return b"#" not in source[source.rfind(b"\n", 0, at) + 1 : at]
 
 
 def end_of_block(source: bytes, offset: int, depth: int) -> int:

@@ -12,6 +12,7 @@ from torch_overlay.planning.sites import Form, Site, literal, squeezed
 from torch_overlay.planning.trees import Tree
 
 _LANDMARK = re.compile(rb"(?!.*import )[^#]*[(=].{8}")  # imports come and go by their meaning
+_PLAIN = re.compile(r"""(?:[\w =:,"'<>-]|\\[.()\[\]+*])+""", re.ASCII)
 # Anyone may write shorter or fewer ones by chance.
 _COMMENT = re.compile(rb"(^|  )# (?!type:|noqa).{28}")
 _SHORTEST_LINE = 16
@@ -27,6 +28,11 @@ def matches(probe: Probe, tree: Tree) -> bool:
     if content is None:
         return False
     text: bytes | None = plain(content)
+    words = _words_of(probe.contains)
+    if words and not locating.has(text, words):  # spares reading the file as code
+        return False
+    if words and not probe.within and not probe.lacks and code.plainly_has(content, words):
+        return True
     # A pattern with `#` in it can only be meant for a comment.
     if text and "#" not in f"{probe.contains}{probe.lacks}" and probe.path.endswith(".py"):
         text = code.only(text)
@@ -35,9 +41,21 @@ def matches(probe: Probe, tree: Tree) -> bool:
     if text is None:
         return False
     source = text.decode(errors="replace")
-    if probe.contains is not None and not re.search(probe.contains, source, re.M):
+    if probe.contains is not None and not _is_in(probe.contains, source):
         return False
-    return probe.lacks is None or not re.search(probe.lacks, source, re.M)
+    return probe.lacks is None or not _is_in(probe.lacks, source)
+
+
+def _is_in(pattern: str, source: str) -> bool:
+    """Most patterns are plain words, and compiling them all would take a tenth of `status`."""
+    if words := _words_of(pattern):
+        return words.decode() in source
+    return bool(re.search(pattern, source, re.M))
+
+
+def _words_of(pattern: str | None) -> bytes:
+    """The one text that the pattern matches. Empty if there are others."""
+    return pattern.replace("\\", "").encode() if pattern and _PLAIN.fullmatch(pattern) else b""
 
 
 def may_have(tree: Tree, variant: Variant) -> bool:
@@ -109,12 +127,12 @@ def lines_there(tree: Tree, diffs: Iterable[FileDiff]) -> Iterator[bool]:
 
 
 def comments_of(variant: Variant) -> set[bytes]:
-    """Those that it adds. Someone else's cure for the same fault has other words."""
-    added: set[bytes] = set()
-    for diff in variant.diffs:
-        for hunk in diff.hunks:
-            added |= _comments_in(hunk.added)
-    return added
+    """The lines with a comment that it adds. Someone else's cure has other words."""
+    return set().union(*map(comments_in, variant.diffs))
+
+
+def comments_in(diff: FileDiff) -> set[bytes]:
+    return set().union(*(_comments_in(hunk.lines) for hunk in diff.hunks))
 
 
 def substance(diffs: Iterable[FileDiff]) -> list[object]:
@@ -131,8 +149,8 @@ def _code_edits(diff: FileDiff) -> Iterable[Edit]:
 
 
 @lru_cache(maxsize=1024)
-def _comments_in(lines: frozenset[bytes]) -> set[bytes]:
-    commented = (line.strip() for line in lines if b"#" in line)
+def _comments_in(lines: tuple[bytes, ...]) -> set[bytes]:
+    commented = (line[1:].strip() for line in lines if b"#" in line and line[:1] == b"+")
     return set(filter(_COMMENT.search, commented))
 
 
@@ -154,7 +172,8 @@ def _has_all(tree: Tree, variant: Variant, form: Form, later: Sequence[Variant] 
     for site in _sites(tree, variant):
         old, new = site.edit.old, site.edit.new
         if form(old) != form(new):
-            is_there = site.is_made(form) and site.is_in_its_function
+            # A later patch may have split the function.
+            is_there = site.is_made(form) and (bool(later) or site.is_in_its_function)
             if not is_there and not _is_rewritten(site, later):
                 return False
             adds_code |= bool(form(new).strip())

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import takewhile
 
 from torch_overlay.patchset.diffs import FileDiff
 from torch_overlay.planning import code, imports
 from torch_overlay.planning.imports import Binding
 
-_BODY = re.compile(rb"\n(?:def|class|async def) +(\w+).*(?:\n[ \t)\]#].*|\n(?=\n))*")
+_AT_THE_TOP = re.compile(rb"\n(?=[^\s)\]#])")
+_HEADER = re.compile(rb"(?:def|class|async def) +\w+")
 _DEFINED = re.compile(rb"^[ \t]*(?:def|class|async def) +(\w+)", re.M)
 _DEFINED_AT_THE_TOP = re.compile(rb"\n(?:def|class|async def) +(\w+)")
 _ASSIGNED = re.compile(rb"^[ \t]*(\w+) *(?::[^=\n]+)?=(?!=)(?!.*, *$)", re.M)  # no keyword argument
@@ -22,10 +24,12 @@ def shadowed(diff: FileDiff, patched: bytes) -> str:
     if diff.creates or not diff.path.endswith(".py"):
         return ""
     for binding in sorted(imports.net(diff.edits)[0]):
+        if _outline(patched).count(binding.bound) < 2:
+            continue
         if any(_meaning(o) != _meaning(binding) for o in _origins(patched, binding.bound)):
             return binding.bound.decode()
     for name in _defined_by(diff):
-        if len(_origins(patched, name)) > 1:
+        if _outline(patched).count(name) > 1 and len(_origins(patched, name)) > 1:
             return name.decode()
     return ""
 
@@ -38,10 +42,17 @@ def unbound(diff: FileDiff, patched: bytes, alternatives: Iterable[FileDiff]) ->
     own = imports.net(diff.edits)[0]
     others: set[Binding] = set()
     for other in alternatives:
-        others |= imports.net(other.edits)[0] if other.path == diff.path else set()
+        if other.path == diff.path and other is not diff:
+            others |= _imported_by(other)
     new_code = b"".join(edit.new for edit in diff.edits)
-    doubtful = {b for b in imports.mentioned(others, new_code) if not _origins(patched, b.bound)}
-    absent = {b for b in own if _meaning(b) not in map(_meaning, _origins(patched, b.bound))}
+    wanted = own | imports.mentioned(others - own, new_code)
+    elsewhere = wanted and wanted - imports.bindings_in(patched)
+    doubtful = {b for b in elsewhere - own if not _origins(patched, b.bound)}
+    absent = {
+        binding
+        for binding in elsewhere & own
+        if _meaning(binding) not in map(_meaning, _origins(patched, binding.bound))
+    }
     return min((b.bound.decode() for b in absent | imports.missed(patched, doubtful)), default="")
 
 
@@ -52,6 +63,12 @@ def left_over(diff: FileDiff, patched: bytes) -> str:
         if not imports.mentioned([binding], imports.drop(patched, [binding])):
             return binding.bound.decode()
     return ""
+
+
+def _imported_by(diff: FileDiff) -> set[Binding]:
+    """Imports come first in a file, so the search ends at the first hunk that has none."""
+    hunks = takewhile(lambda hunk: b"import " in b"".join(hunk.lines), diff.hunks)
+    return imports.net(edit for hunk in hunks for edit in hunk.edits)[0]
 
 
 def _meaning(origin: Origin) -> object:
@@ -79,7 +96,11 @@ def _origins(source: bytes, name: bytes) -> list[Origin]:
 @lru_cache(maxsize=64)
 def _outline(source: bytes) -> bytes:
     """Without the bodies of its functions and classes."""
-    return _BODY.sub(rb"\ndef \1", b"\n" + source)
+    kept = []
+    for statement in _AT_THE_TOP.split(source):
+        header = _HEADER.match(statement)
+        kept.append(header[0] if header else statement)
+    return b"\n".join(kept)
 
 
 @lru_cache(maxsize=64)

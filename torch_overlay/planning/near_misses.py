@@ -20,15 +20,27 @@ _MOST_LOST = 1  # lines of a hunk that a vendor may have changed, with the tree 
 _REACH = 12  # lines around a hunk in which the rest of it is looked for
 
 
-def distance(
+def absent(diff: FileDiff, content: bytes | None) -> int:
+    """As `Placed.absent`, for a diff that need not fit."""
+    text = applying.plain(content or b"")
+    count = 0
+    for hunk in diff.hunks:
+        if hunk.scope == IMPORTS:
+            count += applying.absent_signs(hunk, text)
+        else:
+            count += sum(not locating.has(text, line) for line in hunk.old_lines)
+    return count
+
+
+def is_near(
     diff: FileDiff, content: bytes | None, neighbours: Neighbours, fitting: Variant
-) -> float | None:
-    """As `Placed.absent`, for a diff that only a vendor's edit keeps from fitting. Else None.
+) -> bool:
+    """Whether the diff fits, or only a vendor's edit keeps it from that.
 
     `fitting` is the variant that fits. What that expects in the file is no vendor's edit.
     """
     if content is None or diff.creates or diff.deletes:
-        return 0 if diff.creates else None
+        return diff.creates
     text = applying.plain(content)
     expected = {
         line
@@ -37,19 +49,11 @@ def distance(
         for hunk in own.hunks
         for line in hunk.old_lines
     }
-    absent = 0.0
-    for hunk in diff.hunks:
-        if hunk.scope == IMPORTS:
-            absent += applying.absent_signs(hunk, text)
-            continue
-        lost = [line for line in hunk.old_lines if not locating.has(text, line)]
-        absent += len(lost)
-        if _fits(replace(diff, hunks=(hunk,)), content, neighbours):
-            continue
-        lost = [line for line in lost if line not in neighbours.removed]
-        if len(lost) > _MOST_LOST or not _is_disturbed(hunk, text, expected, neighbours):
-            return None
-    return absent
+    return all(
+        _fits(replace(diff, hunks=(hunk,)), content, neighbours)
+        or _is_disturbed(hunk, text, expected, neighbours)
+        for hunk in diff.hunks
+    )
 
 
 def _fits(diff: FileDiff, content: bytes, neighbours: Neighbours) -> bool:
@@ -62,9 +66,11 @@ def _fits(diff: FileDiff, content: bytes, neighbours: Neighbours) -> bool:
 
 def _is_disturbed(hunk: Hunk, text: bytes, expected: set[bytes], neighbours: Neighbours) -> bool:
     """Whether the hunk's lines stand together, but for some that no patch knows of."""
+    old = hunk.old_lines
+    if sum(not locating.has(text, x) and x not in neighbours.removed for x in old) > _MOST_LOST:
+        return False
     import difflib
 
-    old = hunk.old_lines
     near = _surroundings(old, text)
     matcher = difflib.SequenceMatcher(None, old, near, autojunk=False)
     lost: list[bytes] = []

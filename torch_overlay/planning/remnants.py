@@ -7,11 +7,11 @@ that is made beside one that is not.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import applying, detection, sites, stacking
+from torch_overlay.planning import applying, detection, locating, revisions, sites, stacking
 from torch_overlay.planning.trees import Tree, version_of
 
 
@@ -24,6 +24,8 @@ class Remnants:
 
     def with_every_line(self, variants: Sequence[Variant]) -> Variant | None:
         """The variant whose edits are all there to the letter, among code that has changed."""
+        if self._is_stock(variants):
+            return None
         return self._whole(variants, lambda variant: detection.has_lines_of(self._tree, variant))
 
     def in_any_layout(self, fix: Fix) -> list[Variant]:
@@ -43,13 +45,17 @@ class Remnants:
         """The variants' comments that the tree has. Those of a user's fix may be upstream's."""
         if fix.own:
             return set()
-        comments = set().union(*map(detection.comments_of, variants))
-        paths = set().union(*(variant.paths for variant in variants)) if comments else set()
-        there = set().union(*(comments & _lines_in(self._tree.read(path)) for path in paths))
+        there: set[bytes] = set()
+        for diff in (diff for variant in variants for diff in variant.diffs):
+            content = self._tree.read(diff.path)
+            if content and not revisions.is_stock(content):
+                there.update(c for c in detection.comments_in(diff) if locating.has(content, c))
         return there and there - self._said_elsewhere(fix)
 
     def is_half_made(self, fix: Fix) -> bool:
         for patch in fix.series:
+            if self._is_stock(patch):
+                continue
             whole = [v for v in patch if detection.has_lines_of(self._tree, v)]
             if whole and not self.with_every_line(patch):  # but for an import, say
                 return True
@@ -58,7 +64,8 @@ class Remnants:
         return False
 
     def has_part_of(self, fix: Fix) -> bool:
-        return any(detection.has_part_of(self._tree, v) for patch in fix.series for v in patch)
+        patches = (patch for patch in fix.series if not self._is_stock(patch))
+        return any(detection.has_part_of(self._tree, v) for patch in patches for v in patch)
 
     def nearest(self, variants: Sequence[Variant]) -> Variant:
         return max(stacking.preferred(tuple(variants), self._version), key=self._resemblance)
@@ -81,6 +88,10 @@ class Remnants:
     @cached_property
     def _version(self) -> str:
         return version_of(self._tree)
+
+    def _is_stock(self, variants: Sequence[Variant]) -> bool:
+        paths = {diff.path for variant in variants for diff in variant.diffs}
+        return all(revisions.is_stock(self._tree.read(path)) for path in paths)
 
     def _is_partly_on(self, fix: Fix, variant: Variant) -> bool:
         """A user's pick has upstream's own lines, which upstream may have changed since."""
@@ -132,8 +143,3 @@ class Remnants:
                 for hunk in (hunk for diff in variant.diffs for hunk in diff.hunks):
                     said.update(map(bytes.strip, hunk.old_lines))
         return said
-
-
-@lru_cache(maxsize=128)
-def _lines_in(content: bytes | None) -> frozenset[bytes]:
-    return frozenset(map(bytes.strip, (content or b"").splitlines()))

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterable
 from functools import cache, cached_property, lru_cache
 
-from torch_overlay.patchset import released
+from torch_overlay.patchset import released, stock_files
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning import stacking
@@ -21,6 +21,16 @@ def checksums(lines: Iterable[bytes]) -> set[int]:
     """Of the lines that can tell who wrote them. Imports are laid out anew for each tree."""
     stripped = map(bytes.strip, lines)
     return {zlib.crc32(x) for x in stripped if len(x) >= _SHORTEST and b"import " not in x}
+
+
+def file_checksum(content: bytes) -> str:
+    return f"{zlib.crc32(content):08x}"
+
+
+@lru_cache(maxsize=256)
+def is_stock(content: bytes | None) -> bool:
+    """Whether some release has the file just so. Nothing in it is then ours."""
+    return content is None or file_checksum(content) in _stock_checksums()
 
 
 def added_by(variants: Iterable[Variant]) -> set[bytes]:
@@ -99,6 +109,11 @@ def _is_marked(name: str, there: set[int]) -> bool:
 
 
 @cache
+def _stock_checksums() -> set[str]:
+    return set(stock_files.CHECKSUMS.split())
+
+
+@cache
 def _released_lines(name: str) -> set[int]:
     return _numbers(released.FIXES[name]["lines"].split())
 
@@ -110,4 +125,6 @@ def _numbers(words: Iterable[str]) -> set[int]:
 @lru_cache(maxsize=128)
 def _lines_in(content: bytes | None) -> set[int]:
     """Of all its lines, which is quicker than leaving out those that no record has."""
-    return set(map(zlib.crc32, map(bytes.strip, (content or b"").splitlines())))
+    if content is None or is_stock(content):
+        return set()
+    return set(map(zlib.crc32, map(bytes.strip, content.splitlines())))

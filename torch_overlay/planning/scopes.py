@@ -43,12 +43,7 @@ def _is_under(text: bytes, at: int, scope: bytes, depth: int) -> bool:
     header = _HEADER.match(scope)
     if not header:
         return True
-    last = text.rfind(header[1] + b"(", 0, at)
-    if (
-        last >= 0
-        and text.find(b"def ", last + 1, at) < 0
-        and text.find(b"class ", last + 1, at) < 0
-    ):
+    if _is_plainly_under(text, at, header[1]):
         return True
     is_in_the_innermost = True
     for own_depth, name in code.definitions_above(text, at):
@@ -62,6 +57,14 @@ def _is_under(text: bytes, at: int, scope: bytes, depth: int) -> bool:
     return False
 
 
+def _is_plainly_under(text: bytes, at: int, start: bytes) -> bool:
+    """The usual case, found quickly: no definition that could end the scope has begun since."""
+    last = text.rfind(start + b"(", 0, at)
+    is_a_top_class = text.startswith(b"\nclass", last - 1)
+    later = (b"\ndef ", b"\nclass ") if is_a_top_class else (b"def ", b"class ")
+    return last >= 0 and all(text.find(words, last + 1, at) < 0 for words in later)
+
+
 def _has_nearer_twin(text: bytes, at: int, hunk: Hunk, edit: Edit, function: bytes) -> bool:
     """Two classes may each have a `forward`. And git names only the class, and `diff -u` nothing.
 
@@ -69,13 +72,15 @@ def _has_nearer_twin(text: bytes, at: int, hunk: Hunk, edit: Edit, function: byt
     """
     header = _HEADER.match(function)
     start = header[1] + b"(" if header else b"def "
-    if text.find(start) == text.rfind(start):
+    if text.count(start) < 2:
         return False
-    wanted = {line for line in hunk.old_lines if line.strip()}
     line_number = hunk.old_start + len(edit.above)
     drift = abs(text.count(b"\n", 0, at) + 1 - line_number)
+    wanted = {line for line in hunk.old_lines if line.strip()}
+    if not drift or 2 * sum(text.count(line) > 1 for line in wanted) <= len(wanted):
+        return False
     for begin, end in _bodies(text, start):
-        if begin <= at <= end or not drift:
+        if begin <= at <= end:
             continue
         first = text.count(b"\n", 0, begin) + 1
         body = text[begin:end].splitlines(keepends=True)

@@ -228,19 +228,18 @@ class _Contest:
         if self.winner is None:
             return None
         for variant in (each for each in self._variants if id(each) in self._misfits):
-            if context_size(variant) <= self._evidence or _do_the_same(variant, self.winner):
+            absent = sum(near_misses.absent(d, self._tree.read(d.path)) for d in variant.diffs)
+            if context_size(variant) - 2 * absent <= self._evidence:
                 continue
-            absent = 0.0
-            for diff in variant.diffs:
-                content, neighbours = self._tree.read(diff.path), self._neighbours(diff.path)
-                distance = near_misses.distance(diff, content, neighbours, self.winner)
-                if distance is None:
-                    break
-                absent += distance
-            else:
-                if context_size(variant) - 2 * absent > self._evidence:
-                    return variant
+            if not _do_the_same(variant, self.winner) and self._is_near(variant, self.winner):
+                return variant
         return None
+
+    def _is_near(self, variant: Variant, fitting: Variant) -> bool:
+        return all(
+            near_misses.is_near(d, self._tree.read(d.path), self._neighbours(d.path), fitting)
+            for d in variant.diffs
+        )
 
     def _enter(self, variant: Variant) -> None:
         files = list(filter(None, takewhile(bool, map(self._place, variant.diffs))))
