@@ -11,6 +11,7 @@ from devtools.matrix import fitting
 from torch_overlay.patchset import folders, released, stock_files, versions
 from torch_overlay.patchset.catalog import Catalog, fix_folders, load
 from torch_overlay.planning import plan, revisions
+from torch_overlay.planning.stock import checksum
 from torch_overlay.planning.trees import Tree
 
 COMMITS = ("3ff5683", "10dfa21")  # every release but the current one
@@ -97,7 +98,7 @@ def render(traces: dict[str, Traces]) -> str:
 def render_stock(catalogs: list[Catalog]) -> str:
     paths = {path for catalog in catalogs for fix in catalog.fixes for path in fix.paths}
     contents = (fitting.stock(release).read(p) for release in versions.RELEASES for p in paths)
-    words = {revisions.file_checksum(content) for content in contents if content is not None}
+    words = {checksum(content) for content in contents if content is not None}
     return f'{_STOCK_HEAD}CHECKSUMS = """\n{textwrap.fill(" ".join(sorted(words)), 100)}\n"""\n'
 
 

@@ -1194,7 +1194,7 @@ FIXES: dict[str, dict[str, str]] = {
             c71c2fde+dd55f5df+f2e099fa
         """,
         "lines": """
-            030073d0 07a1dd64 9c9613ce c71c2fde dd55f5df f2e099fa
+            030073d0 07a1dd64 2e6e95ac 9c9613ce c71c2fde dd55f5df f2e099fa
         """,
         "common": """
 

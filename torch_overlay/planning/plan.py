@@ -183,7 +183,7 @@ class _Planner:
     ) -> None:
         self.catalog, self.vouched, self.version = catalog, vouched, version_of(tree)
         self.bare, self.applied = peel(tree, catalog)
-        self.stack = PatchStack(tree, dict(self.applied))
+        self.stack = PatchStack(tree, dict(self.applied), bare=self.bare)
         self.remnants = Remnants(self.bare, catalog)
         seen = revisions.outdated(tree, self.bare, catalog)
         self.outdated = list(dict.fromkeys([*seen, *superseded]))

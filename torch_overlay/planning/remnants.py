@@ -11,7 +11,8 @@ from functools import cached_property
 
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import applying, detection, locating, revisions, sites, stacking
+from torch_overlay.planning import applying, detection, locating, sites, stacking
+from torch_overlay.planning.stock import is_stock
 from torch_overlay.planning.trees import Tree, version_of
 
 
@@ -48,7 +49,7 @@ class Remnants:
         there: set[bytes] = set()
         for diff in (diff for variant in variants for diff in variant.diffs):
             content = self._tree.read(diff.path)
-            if content and not revisions.is_stock(content):
+            if content and not is_stock(content):
                 there.update(c for c in detection.comments_in(diff) if locating.has(content, c))
         return there and there - self._said_elsewhere(fix)
 
@@ -91,7 +92,7 @@ class Remnants:
 
     def _is_stock(self, variants: Sequence[Variant]) -> bool:
         paths = {diff.path for variant in variants for diff in variant.diffs}
-        return all(revisions.is_stock(self._tree.read(path)) for path in paths)
+        return all(is_stock(self._tree.read(path)) for path in paths)
 
     def _is_partly_on(self, fix: Fix, variant: Variant) -> bool:
         """A user's pick has upstream's own lines, which upstream may have changed since."""

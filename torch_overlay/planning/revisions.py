@@ -8,10 +8,11 @@ import zlib
 from collections.abc import Iterable
 from functools import cache, cached_property, lru_cache
 
-from torch_overlay.patchset import released, stock_files
+from torch_overlay.patchset import released
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning import stacking
+from torch_overlay.planning.stock import is_stock
 from torch_overlay.planning.trees import Tree, version_of
 
 _SHORTEST = 24  # anyone may write a shorter line by chance
@@ -21,16 +22,6 @@ def checksums(lines: Iterable[bytes]) -> set[int]:
     """Of the lines that can tell who wrote them. Imports are laid out anew for each tree."""
     stripped = map(bytes.strip, lines)
     return {zlib.crc32(x) for x in stripped if len(x) >= _SHORTEST and b"import " not in x}
-
-
-def file_checksum(content: bytes) -> str:
-    return f"{zlib.crc32(content):08x}"
-
-
-@lru_cache(maxsize=256)
-def is_stock(content: bytes | None) -> bool:
-    """Whether some release has the file just so. Nothing in it is then ours."""
-    return content is None or file_checksum(content) in _stock_checksums()
 
 
 def added_by(variants: Iterable[Variant]) -> set[bytes]:
@@ -106,11 +97,6 @@ def _lines_for(name: str, tree: Tree) -> set[int]:
 def _is_marked(name: str, there: set[int]) -> bool:
     marks = released.FIXES[name]["marks"].split()
     return any(_numbers(mark.split("+")) <= there for mark in marks)
-
-
-@cache
-def _stock_checksums() -> set[str]:
-    return set(stock_files.CHECKSUMS.split())
 
 
 @cache

@@ -13,6 +13,7 @@ from torch_overlay.patchset.fixes import Patch, Variant
 from torch_overlay.planning import applying, detection, imports, locating, names, near_misses
 from torch_overlay.planning.applying import Misfit, Placed
 from torch_overlay.planning.locating import Neighbours
+from torch_overlay.planning.stock import is_stock
 from torch_overlay.planning.trees import ChangedTree, Changes, Tree, version_of
 
 Key = tuple[str, int]  # a fix's name, and the place of a patch in its series
@@ -25,6 +26,7 @@ class PatchStack:
     base: Tree
     on: dict[Key, Variant] = field(default_factory=dict)
     changes: dict[str, bytes | None] = field(default_factory=dict)
+    bare: Tree | None = None  # the base without our patches, if it has any
     _tried: tuple[Variant, Changes] | None = (
         None  # what `fitting` found, which `push` need not redo
     )
@@ -33,7 +35,7 @@ class PatchStack:
         return self.changes[path] if path in self.changes else self.base.read(path)
 
     def copy(self) -> "PatchStack":
-        return PatchStack(self.base, dict(self.on), dict(self.changes))
+        return PatchStack(self.base, dict(self.on), dict(self.changes), self.bare)
 
     def fitting(self, variants: Sequence[Variant]) -> Variant | None:
         found = best(self, variants, self.on.values(), off=False)
@@ -236,10 +238,17 @@ class _Contest:
         return None
 
     def _is_near(self, variant: Variant, fitting: Variant) -> bool:
-        return all(
-            near_misses.is_near(d, self._tree.read(d.path), self._neighbours(d.path), fitting)
-            for d in variant.diffs
-        )
+        tree = self._tree
+        unpatched = (tree.bare or tree.base) if isinstance(tree, PatchStack) else tree
+        for diff in variant.diffs:
+            if self._place(diff):
+                continue
+            content, neighbours = tree.read(diff.path), self._neighbours(diff.path)
+            if is_stock(unpatched.read(diff.path)) and not diff.creates:
+                return False  # no vendor has been here
+            if not near_misses.is_near(diff, content, neighbours, fitting):
+                return False
+        return True
 
     def _enter(self, variant: Variant) -> None:
         files = list(filter(None, takewhile(bool, map(self._place, variant.diffs))))
