@@ -109,6 +109,17 @@ def is_half_made(tree: Tree, variant: Variant) -> bool:
     return is_as_before and not has_code_of(tree, variant)
 
 
+def is_mostly_made(tree: Tree, variant: Variant) -> bool:
+    """Whether most of the edits that add code are made to the letter."""
+    # One that begins or ends inside a docstring cannot be told in another layout.
+    telling = [
+        site
+        for site in _sites(tree, variant)
+        if site.changes_code and site.edit.new.strip() and site.edit.new.count(b'"""') % 2 == 0
+    ]
+    return len(telling) > sum(site.is_made() for site in telling) > len(telling) / 2
+
+
 def is_mostly_there(tree: Tree, variant: Variant) -> bool:
     """Whether the tree has most of the lines that it adds, to the letter."""
     found = list(lines_there(tree, variant.diffs))

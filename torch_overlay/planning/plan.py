@@ -11,7 +11,8 @@ from torch_overlay.patchset import withdrawn
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning import code, detection, revisions
-from torch_overlay.planning.applying import Misfit
+from torch_overlay.planning.applying import Misfit, plain
+from torch_overlay.planning.names import left_over
 from torch_overlay.planning.remnants import Remnants
 from torch_overlay.planning.stacking import Key, PatchStack, peel, preferred, stacked
 from torch_overlay.planning.trees import (
@@ -213,6 +214,8 @@ class _Planner:
             return self._altered(fix, patches, on)
         if on and len(on) == len(patches):
             variants, details = zip(*on.values(), strict=True)
+            if problem := self._left_over(fix, variants):
+                return Status(fix, State.CONFLICT, variants, f"{problem} ({_IN_PART})", edited=True)
             return Status(fix, State.APPLIED, variants, max(details))
         if not on and (probed := self._probed(fix)):
             # See Note [Whole or not at all].
@@ -232,6 +235,14 @@ class _Planner:
         unvouched = (p for n, p in enumerate(patches) if (fix.name, n) not in self.vouched)
         words = self.remnants.our_words(fix, [variant for patch in unvouched for variant in patch])
         return bool(words.difference(*(detection.comments_of(v) for v, _ in on.values())))
+
+    def _left_over(self, fix: Fix, variants: Sequence[Variant]) -> str:
+        """On the tree as it is, since another fix may be what uses the import."""
+        unvouched = (v for n, v in enumerate(variants) if (fix.name, n) not in self.vouched)
+        for diff in (diff for variant in unvouched for diff in variant.diffs):
+            if name := left_over(diff, plain(self.stack.base.read(diff.path) or b"")):
+                return f"{diff.path}: the patch drops the import of `{name}`, and the file has it"
+        return ""
 
     def _probed(self, fix: Fix) -> State | None:
         if fix.feature and not detection.any_matches(fix.feature, self.bare):
@@ -287,7 +298,7 @@ class _Planner:
         if rivals := self._rivals(fix, trial, variants):
             detail += f": {' and '.join(rivals)} changes the same lines"
         elif edited := not earlier and self.remnants.has_part_of(fix):
-            if detection.has_lines_of(self.bare, nearest):
+            if any(detection.has_lines_of(self.bare, variant) for variant in variants):
                 detail = self.remnants.fault_of(nearest, variants)
             detail += f" ({_IN_PART})"
         return Status(fix, State.CONFLICT, (*earlier, nearest), detail, edited, tuple(rivals))

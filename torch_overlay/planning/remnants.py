@@ -73,9 +73,9 @@ class Remnants:
 
     def fault_of(self, variant: Variant, variants: Sequence[Variant]) -> str:
         """Where the tree first differs from one that has the variant."""
-        if detection.has_lines_of(self._tree, variant):
-            problem = stacking.name_problem(self._tree, variant, variants)
-            return problem or f"{variant.diffs[0].path}: the patch is another release's"
+        for whole in (each for each in variants if detection.has_lines_of(self._tree, each)):
+            if problem := stacking.name_problem(self._tree, whole, variants):
+                return problem
         for diff in variant.diffs:
             content = self._tree.read(diff.path)
             if content is None and not diff.deletes:
@@ -97,6 +97,8 @@ class Remnants:
     def _is_partly_on(self, fix: Fix, variant: Variant) -> bool:
         """A user's pick has upstream's own lines, which upstream may have changed since."""
         if detection.is_half_made(self._tree, variant):
+            return True
+        if not fix.upstream and not fix.picked and detection.is_mostly_made(self._tree, variant):
             return True
         is_upstreams = fix.own and bool(fix.upstream or fix.picked)
         return not is_upstreams and detection.is_mostly_there(self._tree, variant)

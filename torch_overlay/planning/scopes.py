@@ -80,7 +80,7 @@ def _has_nearer_twin(text: bytes, at: int, hunk: Hunk, edit: Edit, function: byt
     if not drift or 2 * sum(text.count(line) > 1 for line in wanted) <= len(wanted):
         return False
     for begin, end in _bodies(text, start):
-        if begin <= at <= end:
+        if begin <= at <= end or hunk.after in text[begin:end]:
             continue
         first = text.count(b"\n", 0, begin) + 1
         body = text[begin:end].splitlines(keepends=True)

@@ -161,8 +161,6 @@ def name_problem(patched: Tree, variant: Variant, variants: Sequence[Variant]) -
             return f"{diff.path}: the patch brings `{name}`, and the file has another of that name"
         if name := names.unbound(diff, text, alternatives):
             return f"{diff.path}: the patch needs `{name}`, which the file does not import"
-        if name := names.left_over(diff, text):
-            return f"{diff.path}: the patch drops the import of `{name}`, and the file has it"
     return ""
 
 

@@ -1,6 +1,7 @@
 """An install that came patched, as from a wheel: what it has, and taking that off."""
 
 import json
+import shutil
 import zipfile
 
 import pytest
@@ -53,10 +54,11 @@ def test_each_fix_of_the_first_release_is_outdated_or_todays(
 def test_reversing_the_first_release_lists_what_would_remain(first_release, install):
     stock = modules(install)
     apply_old(first_release, install)
-    (install.site / journal.PATH).unlink()
+    shutil.rmtree((install.site / journal.PATH).parent)
     message = install.refuse("revert", "--reverse", code=1)
-    for path, content in modules(install).items():
-        assert content == stock.get(path) or path.relative_to(install.site).as_posix() in message
+    patched = [path for path, content in modules(install).items() if content != stock.get(path)]
+    paths = [path.relative_to(install.site).as_posix() for path in patched]
+    assert paths and [path for path in paths if path not in message] == []
 
 
 def test_reversing_is_exact_or_does_nothing(install):
