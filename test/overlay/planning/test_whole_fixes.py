@@ -61,7 +61,7 @@ def test_with_one_harmless_line_it_is_the_whole_fix_or_a_conflict(cases, name):
             for path, number in some(case.lines_near_hunks(start), count, name):
                 tree = with_line(start, path, number)
                 planned = plan.make(tree, case.catalog)
-                if planned.statuses[-1].state is not State.CONFLICT:
+                if all(status.state is not State.CONFLICT for status in planned.statuses):
                     mended = ChangedTree(tree, planned.changes)
                     assert essence(mended, paths) == essence(case.patched, paths), (path, number)
 
