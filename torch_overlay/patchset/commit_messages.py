@@ -1,6 +1,5 @@
 """The message of a fix as it goes to someone else's tree: in a commit or an exported patch."""
 
-import hashlib
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -30,19 +29,10 @@ class Record(NamedTuple):
     revision: str  # empty in a commit from before revisions were recorded
 
 
-def revision_of(variant: Variant) -> str:
-    """A digest of the lines that a patch adds and removes, wherever they stand."""
-    digest = hashlib.sha256()
-    for diff in variant.diffs:
-        for edit in diff.edits:
-            digest.update(b"\0".join([diff.path.encode(), edit.old, edit.new, b""]))
-    return digest.hexdigest()[:12]
-
-
 def is_outdated(record: Record, fix: Fix) -> bool:
     """Whether the record names a revision that the fix no longer has, on any release."""
     variants = fix.series[record.place] if record.place < len(fix.series) else ()
-    return bool(record.revision) and record.revision not in map(revision_of, variants)
+    return bool(record.revision) and record.revision not in {each.revision for each in variants}
 
 
 def lineage(fix: Fix) -> str:
@@ -86,8 +76,7 @@ def compose(
         why.strip() or fix.summary,
         _filled(f"{lineage(fix)} {remark}"),
         *(test_plan or [f"Test Plan:\ntorch-overlay verify {fix.name}"]),
-        f"{''.join(origins)}{REVISION_TRAILER}: {revision_of(variant)}\n"
-        f"{TRAILER}: {fix.name}{part}",
+        f"{''.join(origins)}{REVISION_TRAILER}: {variant.revision}\n{TRAILER}: {fix.name}{part}",
     ]
     return _joined(paragraphs)
 

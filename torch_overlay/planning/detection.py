@@ -1,17 +1,22 @@
 """What a tree's code says about a fix whose patch does not come off it exactly."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from torch_overlay.patchset.diffs import Edit, FileDiff
+from torch_overlay.patchset.diffs import Edit, FileDiff, split_lines
 from torch_overlay.patchset.fixes import Probe, Variant
-from torch_overlay.planning import code, imports, locating
+from torch_overlay.planning import code, imports, locating, sites
 from torch_overlay.planning.applying import plain
+from torch_overlay.planning.sites import Form, Site, literal, squeezed
 from torch_overlay.planning.trees import Tree
 
 _LANDMARK = re.compile(rb"(?!.*import )[^#]*[(=].{8}")  # imports come and go by their meaning
-_squeezed = lru_cache(maxsize=1024)(code.squeezed)
+_PLAIN = re.compile(r"""(?:[\w =:,"'<>-]|\\[.()\[\]+*])+""", re.ASCII)
+# Anyone may write shorter or fewer ones by chance.
+_COMMENT = re.compile(rb"(^|  )# (?!type:|noqa).{28}")
+_SHORTEST_LINE = 16
+_FEWEST_LINES = 3
 
 
 def any_matches(probes: Iterable[Probe], tree: Tree) -> bool:
@@ -23,6 +28,11 @@ def matches(probe: Probe, tree: Tree) -> bool:
     if content is None:
         return False
     text: bytes | None = plain(content)
+    words = _words_of(probe.contains)
+    if words and not locating.has(text, words):  # spares reading the file as code
+        return False
+    if words and not probe.within and not probe.lacks and code.plainly_has(content, words):
+        return True
     # A pattern with `#` in it can only be meant for a comment.
     if text and "#" not in f"{probe.contains}{probe.lacks}" and probe.path.endswith(".py"):
         text = code.only(text)
@@ -31,9 +41,21 @@ def matches(probe: Probe, tree: Tree) -> bool:
     if text is None:
         return False
     source = text.decode(errors="replace")
-    if probe.contains is not None and not re.search(probe.contains, source, re.M):
+    if probe.contains is not None and not _is_in(probe.contains, source):
         return False
-    return probe.lacks is None or not re.search(probe.lacks, source, re.M)
+    return probe.lacks is None or not _is_in(probe.lacks, source)
+
+
+def _is_in(pattern: str, source: str) -> bool:
+    """Most patterns are plain words, and compiling them all would take a tenth of `status`."""
+    if words := _words_of(pattern):
+        return words.decode() in source
+    return bool(re.search(pattern, source, re.M))
+
+
+def _words_of(pattern: str | None) -> bytes:
+    """The one text that the pattern matches. Empty if there are others."""
+    return pattern.replace("\\", "").encode() if pattern and _PLAIN.fullmatch(pattern) else b""
 
 
 def may_have(tree: Tree, variant: Variant) -> bool:
@@ -48,21 +70,80 @@ def may_have(tree: Tree, variant: Variant) -> bool:
 
 def has_lines_of(tree: Tree, variant: Variant) -> bool:
     """Whether every edit is there to the letter, though the code around it has changed."""
-    return may_have(tree, variant) and _has_all(tree, variant, lambda text: text)
+    return may_have(tree, variant) and _has_all(tree, variant, literal)
 
 
-def has_code_of(tree: Tree, variant: Variant) -> bool:
-    """The same, with any comments and layout: as someone else would have merged it."""
-    return _has_all(tree, variant, _squeezed)
+def has_code_of(tree: Tree, variant: Variant, later: Sequence[Variant] = ()) -> bool:
+    """The same, with any comments and layout: as someone else would have merged it.
+
+    `later` are patches on top of it that the tree has. What they rewrite is not looked for.
+    """
+    return _has_all(tree, variant, squeezed, later)
+
+
+def has_hunks_of(tree: Tree, variant: Variant) -> bool:
+    """Whether each hunk is there with its context, and only a formatter or comments differ."""
+    every = list(_sites(tree, variant))
+    is_whole = all(squeezed(site.hunk.after) in squeezed(site.text) for site in every)
+    return is_whole and not has_gap(tree, variant)
 
 
 def has_part_of(tree: Tree, variant: Variant) -> bool:
-    return any(
-        edit.new.strip() and _is_made(edit, text, lambda text: text)
-        for diff in variant.diffs
-        if (text := _text(tree, diff))
-        for edit in _code_edits(diff)
-    )
+    return any(site.edit.new.strip() and site.is_made() for site in _sites(tree, variant))
+
+
+def has_gap(tree: Tree, variant: Variant) -> bool:
+    """Whether the place of some edit is as it was before the patch, or a new file is missing."""
+    return _lacks_a_file(tree, variant) or any(site.is_unmade() for site in _sites(tree, variant))
+
+
+def is_half_made(tree: Tree, variant: Variant) -> bool:
+    """Whether the tree is the unpatched one with some of the code's edits made, and not all."""
+    if any(tree.read(diff.path) is None for diff in variant.diffs if not diff.creates):
+        return False
+    every = [site for site in _sites(tree, variant) if site.changes_code]
+    gaps = [site for site in every if not site.is_made()]
+    if not gaps or len(gaps) == len(every):
+        return False
+    is_as_before = all(s.is_unmade() or not s.text or s.is_unmade(squeezed) for s in gaps)
+    return is_as_before and not has_code_of(tree, variant)
+
+
+def is_mostly_made(tree: Tree, variant: Variant) -> bool:
+    """Whether most of the edits that add code are made to the letter."""
+    # One that begins or ends inside a docstring cannot be told in another layout.
+    telling = [
+        site
+        for site in _sites(tree, variant)
+        if site.changes_code and site.edit.new.strip() and site.edit.new.count(b'"""') % 2 == 0
+    ]
+    return len(telling) > sum(site.is_made() for site in telling) > len(telling) / 2
+
+
+def is_mostly_there(tree: Tree, variant: Variant) -> bool:
+    """Whether the tree has most of the lines that it adds, to the letter."""
+    found = list(lines_there(tree, variant.diffs))
+    return sum(found) >= _FEWEST_LINES and 3 * sum(found) >= 2 * len(found)
+
+
+def lines_there(tree: Tree, diffs: Iterable[FileDiff]) -> Iterator[bool]:
+    """For each telling line that the diffs add, whether the tree has it."""
+    for diff in diffs:
+        added = set().union(*(hunk.added for hunk in diff.hunks))
+        added.difference_update(*(hunk.old_lines for hunk in diff.hunks))
+        text = plain(tree.read(diff.path) or b"")
+        for line in added:
+            if len(line.strip()) >= _SHORTEST_LINE and b"import " not in line:
+                yield locating.has(text, line)
+
+
+def comments_of(variant: Variant) -> set[bytes]:
+    """The lines with a comment that it adds. Someone else's cure has other words."""
+    return set().union(*map(comments_in, variant.diffs))
+
+
+def comments_in(diff: FileDiff) -> set[bytes]:
+    return set().union(*(_comments_in(hunk.lines) for hunk in diff.hunks))
 
 
 def substance(diffs: Iterable[FileDiff]) -> list[object]:
@@ -74,36 +155,52 @@ def substance(diffs: Iterable[FileDiff]) -> list[object]:
     return found
 
 
-def _text(tree: Tree, diff: FileDiff) -> bytes:
-    return plain(tree.read(diff.path) or b"")
-
-
 def _code_edits(diff: FileDiff) -> Iterable[Edit]:
     return (edit for edit in diff.edits if not imports.of_edit(edit))
 
 
-def _has_all(tree: Tree, variant: Variant, form: Callable[[bytes], bytes]) -> bool:
-    adds_code = False
+@lru_cache(maxsize=1024)
+def _comments_in(lines: tuple[bytes, ...]) -> set[bytes]:
+    commented = (line[1:].strip() for line in lines if b"#" in line and line[:1] == b"+")
+    return set(filter(_COMMENT.search, commented))
+
+
+def _sites(tree: Tree, variant: Variant) -> Iterator[Site]:
     for diff in variant.diffs:
-        text = _text(tree, diff)
-        for edit in _code_edits(diff):
-            if form(edit.old) != form(edit.new) and not _is_made(edit, form(text), form):
+        text = plain(tree.read(diff.path) or b"")
+        for hunk in diff.hunks:
+            yield from sites.of_hunk(text, hunk)
+
+
+def _lacks_a_file(tree: Tree, variant: Variant) -> bool:
+    return any(diff.creates and tree.read(diff.path) is None for diff in variant.diffs)
+
+
+def _has_all(tree: Tree, variant: Variant, form: Form, later: Sequence[Variant] = ()) -> bool:
+    if _lacks_a_file(tree, variant):
+        return False
+    adds_code = False
+    for site in _sites(tree, variant):
+        old, new = site.edit.old, site.edit.new
+        if form(old) != form(new):
+            # A later patch may have split the function.
+            is_there = site.is_made(form) and (bool(later) or site.is_in_its_function)
+            if not is_there and not _is_rewritten(site, later):
                 return False
-            adds_code |= form(edit.old) != form(edit.new) and bool(form(edit.new).strip())
+            adds_code |= bool(form(new).strip())
+        elif site.changes_code and site.is_unmade():  # such as an indent
+            return False
     return adds_code
 
 
-def _is_made(edit: Edit, text: bytes, form: Callable[[bytes], bytes]) -> bool:
-    """The new lines stand beside one of their old neighbours, and the old ones beside neither."""
-    new, old = form(edit.new), form(edit.old)
-    if not locating.has(text, new):
-        return False
-    above = b"".join(locating.to_first_code(edit.above[::-1])[::-1])
-    below = b"".join(locating.to_first_code(edit.below))
-    above, below = form(above), form(below)
-    # New lines that end as the ones above them do, in a decorator say, look like the old place.
-    elsewhere = text.replace(above + new + below, b"\0\n") if new else text
-    if (above or old or below) and locating.has(elsewhere, above + old + below):
-        return False
-    beside = [above + new] * bool(above) + [new + below] * bool(below)
-    return not new or not beside or any(locating.has(text, lines) for lines in beside)
+def _is_rewritten(site: Site, later: Sequence[Variant]) -> bool:
+    """Whether those patches change the edit's new lines or add some, and the others are there."""
+    own = {line for line in split_lines(site.edit.new) if squeezed(line)}
+    removed: set[bytes] = set()
+    is_touched = False
+    for other in (each for variant in later for diff in variant.diffs for each in diff.edits):
+        above, below = sites.nearest_context(other)
+        is_touched |= not own.isdisjoint(split_lines(above + other.old + below))
+        removed.update(split_lines(other.old), split_lines(code.only(other.old) + b"\n"))
+    kept = (line for line in split_lines(code.only(site.edit.new) + b"\n") if line not in removed)
+    return is_touched and all(squeezed(line) in squeezed(site.text) for line in kept)

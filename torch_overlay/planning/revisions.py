@@ -12,6 +12,7 @@ from torch_overlay.patchset import released
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning import stacking
+from torch_overlay.planning.stock import is_stock
 from torch_overlay.planning.trees import Tree, version_of
 
 _SHORTEST = 24  # anyone may write a shorter line by chance
@@ -49,6 +50,12 @@ def outdated(tree: Tree, bare: Tree, catalog: Catalog) -> list[str]:
     return names
 
 
+def files_of(name: str, tree: Tree) -> list[str]:
+    """The tree's files that some released revision of the fix changes."""
+    paths = released.FIXES[name]["paths"].split() if name in released.FIXES else []
+    return [path for path in paths if tree.read(path) is not None]
+
+
 class _Search:
     def __init__(self, tree: Tree, bare: Tree, catalog: Catalog) -> None:
         self.tree, self.bare, self.catalog = tree, bare, catalog
@@ -61,7 +68,7 @@ class _Search:
         return bool((there & _released_lines(name)) - self._todays_lines)
 
     def lacks_new_lines(self, fix: Fix) -> bool:
-        """The released fix is there, without most of what has been added to it since."""
+        """The released fix is there, with nothing of what has been added to it since."""
         there = _lines_for(fix.name, self.bare)
         if not _is_marked(fix.name, there):
             return False
@@ -71,7 +78,7 @@ class _Search:
         common = _numbers(released.FIXES[fix.name]["common"].split())
         new = checksums(code) - _released_lines(fix.name) - common
         there = there.union(*(_lines_in(self.tree.read(path)) for path in fix.paths))
-        return 2 * len(new - there) > len(new)
+        return bool(new) and new.isdisjoint(there)
 
     @cached_property
     def _todays_lines(self) -> set[int]:
@@ -104,4 +111,6 @@ def _numbers(words: Iterable[str]) -> set[int]:
 @lru_cache(maxsize=128)
 def _lines_in(content: bytes | None) -> set[int]:
     """Of all its lines, which is quicker than leaving out those that no record has."""
-    return set(map(zlib.crc32, map(bytes.strip, (content or b"").splitlines())))
+    if content is None or is_stock(content):
+        return set()
+    return set(map(zlib.crc32, map(bytes.strip, content.splitlines())))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch_overlay.branches.removal import undoing
 from torch_overlay.branches.removal.undoing import Undone
-from torch_overlay.patchset import commit_messages, fork_checks, released
+from torch_overlay.patchset import fork_checks, released
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.commit_messages import Record
 from torch_overlay.patchset.fixes import TRAILER, Fix
@@ -105,7 +105,7 @@ class Inventory:
                 new = stack.push((name, place), variant)
                 if name not in passed_over:
                     test = self._test_of(self.catalog.get(name), place)
-                    record = Record(name, place, commit_messages.revision_of(variant))
+                    record = Record(name, place, variant.revision)
                     change = Delta(old | dict.fromkeys(test), {**new, **test})
                     loose.append(Held((record,), change))
         return loose[::-1]

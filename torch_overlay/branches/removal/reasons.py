@@ -158,7 +158,7 @@ def _suits(held: Held, status: Status) -> bool:
     """Whether the tree of that status takes the very lines that are held."""
     if status.state is not State.NEEDED:
         return False
-    wanted = set(map(commit_messages.revision_of, status.variants))
+    wanted = {variant.revision for variant in status.variants}
     records = (record for record in held.records if record.fix == status.fix.name)
     return all(record.revision in wanted for record in records if record.revision)
 

@@ -131,7 +131,9 @@ def _with_recorded_revisions(planned: Plan, tree: CommitTree | WorkTree, catalog
             is_earlier = commit_messages.is_outdated(record, fix)
             if is_earlier and holding.delta.in_torch.mostly_stands(tree):
                 detail = f"outdated: commit {holding.commit[:10]} holds an earlier revision"
-                outdated[fix.name] = Status(fix, State.NEEDED, detail=detail, outdated=True)
+                outdated[fix.name] = Status(
+                    fix, State.NEEDED, detail=detail, outdated=True, immovable=True
+                )
             if not record.place:  # the start of its series
                 seen.add(fix.name)
     others = [status for status in planned.unchosen if status.fix.name not in outdated]
