@@ -179,3 +179,14 @@ def test_a_field_that_was_filled_later_keeps_its_place(world, mode):
         return output.loss.mean() + output.logits.sin().mean()
 
     assert_accumulates_alike(*ddp_twins(world, lambda: TwoHeads(finish), mode), world, [loss])
+
+
+@each_mode
+def test_each_output_keeps_its_own_tensor(world, mode):
+    twins = ddp_twins(world, lambda: TwoHeads(lambda a, b: {"a": a, "b": b}), mode)
+
+    def loss(module, x, rank):
+        output = module(x)
+        return output["a"].square().mean() + output["b"].sin().mean()
+
+    assert_accumulates_alike(*twins, world, [loss])
