@@ -7,7 +7,7 @@ from torch_overlay.branches import merging
 from torch_overlay.branches.branch_work import BranchWork
 from torch_overlay.branches.fix_commits import Committer
 from torch_overlay.branches.outcomes import BranchOutcome, BranchResult
-from torch_overlay.branches.removal import reasons, removals
+from torch_overlay.branches.removal import orphans, reasons, removals
 from torch_overlay.branches.removal.inventory import Inventory, Reasons
 from torch_overlay.branches.scratches import Scratch
 from torch_overlay.errors import ConflictError, OverlayError
@@ -62,8 +62,9 @@ class Backport(BranchWork[BranchOutcome]):
     def _carry_on(self, scratch: Scratch, git: Git) -> None:
         request = self.request
         if request.takes_off:
+            branch, notes = self.branch.short, self.outcome.notes
             if conflicts := removals.take_off(
-                scratch, git, self.catalog, self._reasons, self.branch.short, request.skipped
+                scratch, git, self.catalog, self._reasons, branch, notes, request.skipped
             ):
                 self._stop(scratch, conflicts)
                 return
@@ -76,14 +77,14 @@ class Backport(BranchWork[BranchOutcome]):
     def _check_names(self, git: Git) -> None:
         if not history.removals_in(git, *self._unpublished()):
             return
-        orphans = removals.orphans(git, self.branch.commit)
-        if orphans and not self.request.merging:
+        uses = orphans.since(git, self.branch.commit)
+        if uses and not self.request.merging:
             raise ConflictError(
                 "the branch's own code uses what came with a fix that is to come off",
-                *orphans,
+                *uses,
                 "Nothing was changed. Mend that code first, or keep the fix with --fix.",
             )
-        self.outcome.notes += [f"until the merge or the refresh, {each}" for each in orphans]
+        self.outcome.notes += [f"until the merge or the refresh, {each}" for each in uses]
 
     def _put_on(self, scratch: Scratch, git: Git) -> None:
         """Commit what the plan holds, and plan again after each merge."""

@@ -26,8 +26,8 @@ def names(git: Git, since: str, theirs: str = "CHERRY_PICK_HEAD") -> list[Lack]:
     found = []
     for path in _changed(git, since):
         old, new = (git.attempt("cat-file", "blob", f"{s}:{path}").stdout for s in (since, theirs))
-        ours, other = _parsed(old or new), _parsed(new)
-        merged = _parsed(FolderTree(git.folder).read(path) or b"")
+        ours, other = parsed(old or new), parsed(new)
+        merged = parsed(FolderTree(git.folder).read(path) or b"")
         if ours and not merged:
             found.append(Lack(path, f"{path} is not valid Python"))
         elif ours and merged:
@@ -49,16 +49,14 @@ def lacks(
     found = []
     for lack in names(git, since, theirs):
         path = next((old for old, new in moved.items() if new == lack.path), lack.path)
-        there = _parsed(origin.read(path) or b"") if origin else ast.parse("")
+        there = parsed(origin.read(path) or b"") if origin else ast.parse("")
         if there and lack.name not in _undefined(there):
             found.append(lack)
     changes = {path: FolderTree(git.folder).read(path) for path in _changed(git, since)}
     before, now = WholeTree(git, since), ChangedTree(head_of(git), changes)
     for path, content in changes.items():
-        for module, name in sorted(_imports(path, content) - _imports(path, before.read(path))):
-            if _provides(git, now, module, name) or not _is_expected(
-                git, now, origin, module, name
-            ):
+        for module, name in sorted(imports_of(path, content) - imports_of(path, before.read(path))):
+            if provides(git, now, module, name) or not _is_expected(git, now, origin, module, name):
                 continue
             found.append(_failing_import(git, now, origin, path, (module, name)))
     return list(dict.fromkeys(found))
@@ -66,7 +64,7 @@ def lacks(
 
 def binds(source: bytes, name: str) -> bool:
     """With no name, any file will do."""
-    tree = _parsed(source)
+    tree = parsed(source)
     return not name or (tree is not None and name in _bound(tree))
 
 
@@ -86,12 +84,12 @@ def _is_folder(git: Git, module: str) -> bool:
     return bool(git.text("ls-files", "--", f"{module}/"))
 
 
-def _provides(git: Git | None, tree: Tree, module: str, name: str) -> bool:
+def provides(git: Git | None, tree: Tree, module: str, name: str) -> bool:
     """`git` has the tree in its index, and so knows the folders that have no `__init__.py`."""
     source = _source(tree, module)
     if not name:
         return source is not None or bool(git and _is_folder(git, module))
-    if _provides(git, tree, f"{module}/{name}", ""):
+    if provides(git, tree, f"{module}/{name}", ""):
         return True
     return source is not None and any(binds(source, each) for each in (name, "*", "__getattr__"))
 
@@ -99,7 +97,7 @@ def _provides(git: Git | None, tree: Tree, module: str, name: str) -> bool:
 def _is_expected(git: Git, now: Tree, origin: Tree | None, module: str, name: str) -> bool:
     """Whether the import should work from the repository's files alone."""
     if origin:
-        return _provides(None, origin, module, name)
+        return provides(None, origin, module, name)
     is_built = any(f"{module}/{name}/".startswith(f"{each}/") for each in _FROM_THE_BUILD)
     is_in_a_package = _source(now, str(PurePosixPath(module).parent)) is not None
     is_in_a_folder = _is_folder(git, str(PurePosixPath(module).parent))
@@ -111,15 +109,15 @@ def _failing_import(git: Git, now: Tree, origin: Tree | None, path: str, wanted:
     if name and origin and _source(origin, f"{module}/{name}") is not None:
         module, name = f"{module}/{name}", ""
     dotted = module.replace("/", ".")
-    if not name or not _provides(git, now, module, ""):
+    if not name or not provides(git, now, module, ""):
         return Lack(path, f"{path} imports {dotted}, which the branch lacks", _files(module), name)
     return Lack(path, f"{path} imports {name}, which {dotted} lacks", _files(module), name)
 
 
-def _imports(path: str, source: bytes | None) -> set[_Import]:
+def imports_of(path: str, source: bytes | None) -> set[_Import]:
     """Those from torch, but for any under `try` or `if TYPE_CHECKING`."""
     found: set[_Import] = set()
-    for node in _unguarded(_parsed(source or b"") or ast.parse("")):
+    for node in _unguarded(parsed(source or b"") or ast.parse("")):
         if isinstance(node, ast.Import):
             found.update((alias.name.replace(".", "/"), "") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -137,7 +135,7 @@ def _unguarded(parent: ast.AST) -> Iterator[ast.AST]:
             yield from _unguarded(node) if isinstance(node, ast.stmt) else ()
 
 
-def _parsed(source: bytes) -> ast.Module | None:
+def parsed(source: bytes) -> ast.Module | None:
     try:
         return ast.parse(source)
     except (SyntaxError, ValueError):

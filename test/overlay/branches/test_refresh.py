@@ -34,24 +34,6 @@ def upstream(repo, files, start):
 
 
 @pytest.fixture
-def fork(repo, backport):
-    """Its release branch has the three small fixes. The tag `stock` is from before them."""
-    repo.git("tag", "stock")
-    backport(repo)
-    land(repo)
-    return repo
-
-
-@pytest.fixture
-def refresh(own):
-    def call(repo, *args, expect=0):
-        options = ("--refresh", "--onto", BRANCH, "--json")
-        return repo.overlay("backport", *own, *options, *args, expect=expect)
-
-    return call
-
-
-@pytest.fixture
 def releases(surroundings, tmp_path):
     """Real sources, with each release a child of the one before. It is on 2.10."""
     made = Repo(tmp_path / "pytorch")

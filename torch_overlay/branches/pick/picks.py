@@ -13,7 +13,7 @@ from torch_overlay.branches.outcomes import BranchOutcome
 from torch_overlay.branches.pick import presence
 from torch_overlay.branches.pick.changes import Change, Progress, about
 from torch_overlay.branches.pick.earlier_commits import Search
-from torch_overlay.branches.removal import reasons, removals
+from torch_overlay.branches.removal import orphans, reasons, removals
 from torch_overlay.branches.removal.inventory import Inventory, Reasons
 from torch_overlay.branches.scratches import Request, Scratch
 from torch_overlay.branches.undefined import Lack
@@ -62,6 +62,7 @@ class Pick(BranchWork[PickOutcome]):
                     scratch.fill()
                 return
         self._put_back(scratch, git)
+        self._note_losses(git)
         outcome.changed = [change.name for change in self._in_state(Progress.PICKED)]
         self._finish(git)
 
@@ -70,28 +71,25 @@ class Pick(BranchWork[PickOutcome]):
         head = git.text("rev-parse", "HEAD")
         change.start, change.parent = change.start or head, ""
         standing = presence.standing_commit(self.repository, change.origin, head)
-        if standing and presence.is_in_force(git, standing, head):
+        if standing and presence.is_in_force(git, standing, change.origin, head):
             self._note_present(change, standing)
             return []
         theirs = entries.sides(git, f"{change.source}^", change.source)
         change.moved = moves.follow(git, f"{change.source}^", theirs[0], head)
         base, new = (_at(change.moved, side) for side in theirs)
-        if not standing and (conflicts := self._make_way(scratch, git, change, base, new)):
+        if conflicts := self._make_way(scratch, git, change, base, new):
             return conflicts
         head = change.parent = git.text("rev-parse", "HEAD")
         scratch.include(base)
         author = entries.authorship(*about(git, change.source, "%an%n%ae%n%aI").split("\n"))
         proposal = merging.Proposal(base, new, self._message(git, change), author)
         conflicts = merging.merge(git, proposal, self.request.strategy_options)
-        if standing and conflicts:  # it was not undone, but later commits have rewritten it
-            git.run("reset", "-q", "--hard")
-            self._note_present(change, standing)
-        elif conflicts:
+        if conflicts:
             search = self._search(git, change)
             change.needs = search.curing_conflicts(conflicts) if search else []
             return conflicts
-        elif not merging.has_staged(git):
-            change.state = Progress.PRESENT
+        if not merging.has_staged(git):
+            self._note_empty(git, change, proposal)
         elif lacks := self._lacks(git, change):
             return self._hold(git, change, proposal, lacks)
         else:
@@ -99,6 +97,31 @@ class Pick(BranchWork[PickOutcome]):
             writing.commit_or_reset(replace(git, variables=author), change.name, proposal.message)
             change.state, change.commit = Progress.PICKED, git.text("rev-parse", "HEAD")
         return []
+
+    def _note_empty(self, git: Git, change: Change, proposal: merging.Proposal) -> None:
+        """The merge changed nothing: the branch has the change, or an option has dropped it."""
+        change.state = Progress.PRESENT
+        if not self.request.strategy_options:
+            return
+        if merging.merge(git, proposal) or merging.has_staged(git):
+            git.run("reset", "-q", "--hard")
+            self._drop(git, change)
+            self.outcome.notes.append(f"{change.name} is skipped: -X left nothing of it")
+
+    def _note_losses(self, git: Git) -> None:
+        """What the branch is left without, now that our backports have given way."""
+        picked = self._in_state(Progress.PICKED)
+        messages = "\n".join(about(git, change.source, "%B") for change in picked)
+        reverted = tuple(commit_messages.reverted_in(messages))
+        replacing = [change for change in picked if change.replaces]
+        for change in replacing:
+            if change.origin.startswith(reverted):
+                self.outcome.notes.append(
+                    f"{change.name} replaced {', '.join(change.replaces)} and was then reverted, "
+                    "so the branch has neither. `backport` puts ours back"
+                )
+        if replacing:
+            self.outcome.notes += orphans.since(git, self._first_commit)
 
     def _make_way(
         self, scratch: Scratch, git: Git, change: Change, base: Entries, new: Entries
@@ -117,7 +140,8 @@ class Pick(BranchWork[PickOutcome]):
             change.replaces += [name for name in found if name not in change.replaces]
             return found
 
-        return removals.take_off(scratch, git, self.catalog, recorded, self.branch.short)
+        notes = self.outcome.notes
+        return removals.take_off(scratch, git, self.catalog, recorded, self.branch.short, notes)
 
     @cached_property
     def _paths_with_fixes(self) -> set[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from torch_overlay.branches.removal import undoing
+from torch_overlay.branches.removal import shares, undoing
 from torch_overlay.branches.removal.undoing import Undone
 from torch_overlay.patchset import fork_checks, released
 from torch_overlay.patchset.catalog import Catalog
@@ -16,7 +16,7 @@ from torch_overlay.planning.trees import ChangedTree, Tree
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import ledger
 from torch_overlay.targets.checkout.git_trees import WholeTree
-from torch_overlay.targets.checkout.ledger import Delta, Holding
+from torch_overlay.targets.checkout.ledger import Delta, Holding, Ledger
 
 Reasons = Mapping[str, str]  # why each fix is to come off, by its name
 
@@ -30,6 +30,8 @@ class Held:
     commit: str = ""
     is_whole: bool = True
     merged_in: Sequence[Tree] = ()
+    is_adapted: bool = False  # by hand, in this commit
+    doubtful: tuple[str, ...] = ()  # the files in which undoing it may undo the fork's work
 
     @property
     def names(self) -> list[str]:
@@ -48,9 +50,7 @@ class Inventory:
         found = ledger.read(git.folder, head)
         own = [each for each in found.holdings if not each.is_mixed and each.delta.new]
         for holding in own:
-            is_whole = found.is_whole(holding, self.tree)
-            sides = self._merged_in(holding)
-            self._add(Held(holding.records, holding.delta, holding.commit, is_whole, sides))
+            self._add(self._held_by(holding, found))
         # Where a commit of ours came or went, the same lines are upstream's.
         others = [each for each in found.holdings if each not in own]
         for held in self._loose(_names(own) | found.taken_off - _names(others)):
@@ -72,6 +72,33 @@ class Inventory:
             reasons |= more
         going = [held for held in self.held if held.names[0] in reasons]
         return [(held, _explained(held, reasons)) for held in going]
+
+    def _held_by(self, holding: Holding, found: Ledger) -> Held:
+        record = holding.records[0]
+        # Only the fork writes the trailer without a revision on top of the fix.
+        earlier = [] if record.revision else found.built_on(holding, record)
+        if earlier:
+            share = shares.of_follow_up(holding, earlier)
+        else:
+            share = shares.of_commit(holding, self.catalog)
+        # The fork may change its own part of the commit as it likes.
+        later = [each.delta for each in found.holdings[: found.holdings.index(holding)]]
+        is_whole = found.is_whole(holding, self.tree) or share.delta.in_torch.is_whole(
+            self.tree, later
+        )
+        sides = self._merged_in(holding)
+        return Held(
+            holding.records,
+            share.delta,
+            holding.commit,
+            is_whole,
+            sides,
+            share.is_adapted,
+            share.doubtful,
+        )
+
+    def is_adapted(self, name: str) -> bool:
+        return any(held.is_adapted for held in self.held if name in held.names)
 
     def _add(self, held: Held) -> None:
         undone = held.undone(self.bare)

@@ -119,7 +119,8 @@ def _why_stale(inventory: Inventory, held: Held, fresh: Status, tests: bool) -> 
         return "is no longer needed: the branch lacks the code that it mends."
     if any(commit_messages.is_outdated(record, fix) for record in records):
         return "is outdated: the branch has an earlier revision of it."
-    if not all(record.revision or _has_todays_lines(held, record, fix) for record in records):
+    unrecorded = [record for record in records if not record.revision and not held.is_adapted]
+    if not all(_has_todays_lines(held, record, fix) for record in unrecorded):
         return "is outdated: its commit has other lines than today's patch."
     if not held.is_whole:
         return "is no longer whole: a merge or an edit has changed its lines."
@@ -127,11 +128,10 @@ def _why_stale(inventory: Inventory, held: Held, fresh: Status, tests: bool) -> 
         return ""  # it was adapted to this branch
     if not _suits(held, fresh):
         return "was written for an earlier release than the branch now has."
-    if tests and held.commit and len(held.records) == 1:
+    if tests and held.commit and len(held.records) == 1 and not inventory.is_adapted(fix.name):
         parent = WholeTree(inventory.git, f"{held.commit}^")
         test = fork_checks.carried(fix, records[0].place, parent.read)
-        committed = WholeTree(inventory.git, held.commit)
-        if any(committed.read(path) != content for path, content in test.items()):
+        if any(held.delta.new.get(p, parent.read(p)) != text for p, text in test.items()):
             return "lacks today's test."
     return ""
 
@@ -171,6 +171,9 @@ def _unlike(inventory: Inventory, chosen: Sequence[Fix], fresh: Plan) -> Reasons
     adapted = {
         path for s in fresh.statuses if s.state is State.CONFLICT for path in s.fix.paths
     }  # A first backport merges these, so its result is not known here.
+    for held in inventory.held:
+        if held.is_adapted:
+            adapted.update(held.delta.new)
     reasons = {}
     for held in inventory.held:
         paths = held.delta.in_torch.new.keys() - adapted

@@ -1,16 +1,15 @@
 """Takes fixes off a branch, with one ordinary commit for each commit that put them on."""
 
-import re
 from collections.abc import Callable, Collection
 
-from torch_overlay.branches import entries, merging, undefined
+from torch_overlay.branches import entries, merging
 from torch_overlay.branches.removal.inventory import Held, Inventory, Reasons
 from torch_overlay.branches.scratches import Scratch
 from torch_overlay.patchset import commit_messages
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import writing
-from torch_overlay.targets.checkout.git_trees import WholeTree, head_of
+from torch_overlay.targets.checkout.git_trees import head_of
 
 Choose = Callable[[Inventory], Reasons]
 
@@ -21,9 +20,13 @@ def take_off(
     catalog: Catalog,
     choose: Choose,
     branch: str,
+    notes: list[str],
     kept: Collection[str] = (),
 ) -> list[str]:
-    """Returns the files in conflict, if it stops at any. The fixes in `kept` stay on."""
+    """Returns the files in conflict, if it stops at any. The fixes in `kept` stay on.
+
+    `notes` gains a line for each commit whose undoing may undo work of the fork.
+    """
     tried: set[object] = set()
     while True:
         # Again after each round: undoing a squash may bring back what that had taken off.
@@ -39,6 +42,9 @@ def take_off(
         scratch.include({path for held, _ in waiting for path in held.delta.new})
         for held, why in waiting:
             tried.add(held.commit or held.records)
+            if loss := _loss(held):
+                notes.append(loss)
+                why = f"{why} {loss}"
             message = commit_messages.for_removal(held.names, held.commit, branch, why)
             if conflicts := _undo(git, held, message):
                 return conflicts
@@ -46,19 +52,14 @@ def take_off(
                 writing.commit_or_reset(git, f"the removal of {held.names[0]}", message)
 
 
-def orphans(git: Git, start: str) -> list[str]:
-    """A line for each use, by the fork's own code, of a name that went with a fix."""
-    before, now = WholeTree(git, start), head_of(git)
-    for path in git.fields("diff-tree", "-r", "-z", "--name-only", start, "HEAD", "--", "torch"):
-        text = now.read(path) or b""
-        # A quick look, which spares most branches the slow one.
-        if any(name in text for name in _defined(before.read(path) or b"") - _defined(text)):
-            return [lack.text for lack in undefined.names(git, start)]
-    return []
-
-
-def _defined(source: bytes) -> set[bytes]:
-    return set(re.findall(rb"^(?:def |class )?(\w+)(?:[(:]| =)", source, re.M))
+def _loss(held: Held) -> str:
+    """Names what goes with the fix, and may be the fork's own."""
+    if not held.doubtful:
+        return ""
+    return (
+        f"Commit {held.commit[:10]} has lines in {', '.join(held.doubtful)} that are not in the "
+        f"patch or test of {held.names[0]}. They come off with it: carry over any that are yours."
+    )
 
 
 def _undo(git: Git, held: Held, message: str) -> list[str]:

@@ -12,7 +12,7 @@ from functools import lru_cache
 from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import commit_messages, mailbox
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.fixes import Fix, Variant
+from torch_overlay.patchset.fixes import Fix, Patch, Variant
 from torch_overlay.planning import plan, stacking
 from torch_overlay.planning.plan import Plan, State, Status
 from torch_overlay.planning.stacking import Key
@@ -143,20 +143,26 @@ def _with_recorded_revisions(planned: Plan, tree: CommitTree | WorkTree, catalog
 
 
 def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, Holding]:
-    """For each patch that no patch file accounts for, its commit, if all of that is in force."""
+    """For each patch that no patch file accounts for, its newest commit, if all of them are whole."""
     found = _ledger(tree)
     exact = stacking.peel(tree, catalog)[1] if found.holdings else {}
     standing: dict[Key, Holding] = {}
+    seen = set(exact)
     for holding in found.holdings:
-        for name, place, _ in holding.records:
-            if name not in catalog.names or (name, place) in exact or (name, place) in standing:
+        if holding.delta.new and not holding.delta.in_torch.new:
+            continue  # it changes only a test
+        for record in holding.records:
+            key = record.fix, record.place
+            if record.fix not in catalog.names or key in seen:
                 continue
-            if holding.delta.in_torch.new:
-                is_whole = found.is_whole(holding, tree)
+            seen.add(key)
+            if holding.delta.new:
+                commits = (holding, *found.built_on(holding, record))
+                is_whole = all(found.is_whole(each, tree) for each in commits)
             else:
-                is_whole = _is_untouched(tree, holding, catalog.get(name))
+                is_whole = _is_untouched(tree, holding, catalog.get(record.fix))
             if is_whole:
-                standing[name, place] = holding
+                standing[key] = holding
     return standing
 
 
@@ -169,7 +175,10 @@ def _is_untouched(tree: CommitTree | WorkTree, holding: Holding, fix: Fix) -> bo
 
 
 def _adapted(catalog: Catalog, standing: dict[Key, Holding]) -> Catalog:
-    more = {key: _as_variant(holding) for key, holding in standing.items()}
+    more = {
+        key: _as_variant(holding, _files_of(holding, catalog.get(key[0]).series[key[1] :]))
+        for key, holding in standing.items()
+    }
     return Catalog(
         tuple(
             replace(f, series=tuple(p + more.get((f.name, n), ()) for n, p in enumerate(f.series)))
@@ -178,10 +187,19 @@ def _adapted(catalog: Catalog, standing: dict[Key, Holding]) -> Catalog:
     )
 
 
+def _files_of(holding: Holding, patches: Sequence[Patch]) -> frozenset[str]:
+    """Those of the commit that are the first patch's. Any other is the fork's, unless one moved."""
+    changed = frozenset(holding.delta.in_torch.new)
+    variants = patches[0] if patches else ()
+    if not any(variant.paths <= changed for variant in variants):
+        return changed
+    return changed & {path for variant in variants for path in variant.paths}
+
+
 @lru_cache(maxsize=64)
-def _as_variant(holding: Holding) -> tuple[Variant, ...]:
+def _as_variant(holding: Holding, paths: frozenset[str]) -> tuple[Variant, ...]:
     if len(holding.records) > 1 or holding.is_mixed:
         return ()  # a squash of several changes is the change of none
-    change = holding.delta.in_torch
+    change = holding.delta.within(paths)
     diffs = mailbox.compare(change.old, change.new)
     return (Variant(_FROM_COMMIT, holding.commit.encode(), diffs),) if diffs else ()

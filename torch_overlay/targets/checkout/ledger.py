@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -14,6 +14,7 @@ from torch_overlay.patchset.fixes import TRAILER
 from torch_overlay.planning import applying, code, imports
 from torch_overlay.planning.trees import Changes, Tree
 from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout.git_trees import WholeTree
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,10 @@ class Delta:
 
     @cached_property
     def in_torch(self) -> "Delta":
-        paths = list(filter(is_torch_path, self.new))
+        return self.within(filter(is_torch_path, self.new))
+
+    def within(self, wanted: Iterable[str]) -> "Delta":
+        paths = sorted(self.new.keys() & set(wanted))
         return Delta({p: self.old[p] for p in paths}, {p: self.new[p] for p in paths})
 
     def added(self, path: str) -> set[bytes]:
@@ -50,7 +54,7 @@ class Delta:
             if (now is None) != (then is None):
                 return False
             for edit in diff.edits:
-                if _is_kept(edit, applying.plain(then or b""), applying.plain(now or b"")):
+                if is_kept(edit, applying.plain(then or b""), applying.plain(now or b"")):
                     continue
                 if not any(change.reaches(diff.path, edit) for change in later):
                     return False
@@ -71,9 +75,13 @@ class Holding:
 
     folder: Path  # of the repository
     commit: str
-    subject: str
+    message: str
     records: tuple[Record, ...]
     is_mixed: bool  # a squash that may hold the fork's own work too
+
+    @property
+    def subject(self) -> str:
+        return self.message.partition("\n")[0]
 
     @property
     def delta(self) -> Delta:
@@ -89,6 +97,24 @@ class Ledger:
         later = self.holdings[: self.holdings.index(holding)]
         return holding.delta.in_torch.is_whole(tree, [each.delta for each in later])
 
+    def built_on(self, holding: Holding, record: Record) -> list[Holding]:
+        """The earlier commits of the same patch, which this one adapts rather than replaces."""
+        earlier = []
+        for other in self.holdings[self.holdings.index(holding) + 1 :]:
+            is_same = any(each[:2] == record[:2] for each in other.records)
+            if is_same and other.delta.in_torch.new and not _replaces(holding, record, other):
+                earlier.append(other)
+        return earlier
+
+
+def _replaces(holding: Holding, record: Record, earlier: Holding) -> bool:
+    """Whether it puts the patch on anew, after the earlier commit was undone without a word."""
+    parent = WholeTree(Git(holding.folder), f"{holding.commit}^")
+    change = earlier.delta.in_torch
+    if all(parent.read(path) == text for path, text in change.old.items()):
+        return change.new.keys() <= holding.delta.new.keys() or bool(record.revision)
+    return bool(record.revision) and not change.mostly_stands(parent)
+
 
 @lru_cache(maxsize=8)
 def read(folder: Path, head: str) -> Ledger:
@@ -103,8 +129,7 @@ def read(folder: Path, head: str) -> Ledger:
             continue
         records = commit_messages.records_in(message)
         if standing := tuple(record for record in records if record.fix not in gone):
-            subject = message.partition("\n")[0]
-            holdings.append(Holding(folder, commit, subject, standing, _is_mixed(message)))
+            holdings.append(Holding(folder, commit, message, standing, _is_mixed(message)))
         reverted += commit_messages.reverted_in(message)
         for name, undone in commit_messages.removals_in(message):
             taken_off.add(name)
@@ -165,7 +190,7 @@ def _contents(git: Git, blobs: Sequence[str]) -> dict[str, bytes]:
 _squeezed = lru_cache(maxsize=128)(code.squeezed)
 
 
-def _is_kept(edit: Edit, then: bytes, now: bytes) -> bool:
+def is_kept(edit: Edit, then: bytes, now: bytes) -> bool:
     """Comments, layout and the order of imports may have changed."""
     if meaning := imports.of_edit(edit):
         return meaning.added & imports.bindings_in(then) <= imports.bindings_in(now)

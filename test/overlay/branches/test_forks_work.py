@@ -1,0 +1,123 @@
+"""What a fork has made of a fix or a pick is kept or named, and never taken for the whole."""
+
+import pytest
+
+from ..repos import ADDED, BRANCH, KNOBS, STOCK, TOPIC, line, tuned
+from .test_later_picks import pick
+from .test_picks import states, upstream
+from .test_refresh import CHOICE, PATCHED, land, revise
+
+VENDOR = {"torch/vendor.py": "VENDOR = 1\n", "test/test_vendor.py": "def test_vendor(): ...\n"}
+
+
+def edited(text, number):
+    return text.replace(line(number, "tuned"), line(number, "edited"))
+
+
+def follow_up(repo, name, files):
+    repo.commit(files, "-m", f"Overlay-Fix: {name}")
+
+
+def amend(repo, files):
+    for path, text in files.items():
+        repo.write(path, text)
+    repo.git("add", "--all")
+    repo.git("commit", "-q", "--amend", "--no-edit")
+    repo.git("branch", "-D", TOPIC)
+
+
+def has_vendors_files(repo):
+    return all(repo.show(TOPIC, path) == text for path, text in VENDOR.items())
+
+
+def test_a_follow_up_does_not_vouch_for_a_fix_that_lost_a_file(fork, own):
+    follow_up(fork, "second", {KNOBS: edited(PATCHED, 13)})
+    assert fork.overlay("status", *own, "second", "--json").states["second"] == "applied"
+    fork.git("rm", "-q", ADDED)
+    fork.commit({})
+    assert fork.overlay("status", *own, "second", "--json").states["second"] == "conflict"
+
+
+@pytest.mark.parametrize("how", ["follow-up", "amend"])
+def test_an_adapted_fix_is_left_alone_and_does_not_come_off_unsaid(fork, refresh, how):
+    files = {KNOBS: edited(PATCHED, 50), **VENDOR}
+    follow_up(fork, "third", files) if how == "follow-up" else amend(fork, files)
+    assert refresh(fork, *CHOICE).branch["result"] == "unchanged"
+    if how == "amend":
+        assert refresh(fork, "--fix", "second", expect=1).branch["conflicts"] == [KNOBS]
+        return
+    note = refresh(fork, "--fix", "second").branch["note"]
+    assert fork.git("rev-parse", "HEAD")[:10] in note and KNOBS in note
+    assert fork.show(TOPIC) == tuned(tuned(STOCK, 10), 13) and has_vendors_files(fork)
+
+
+@pytest.mark.parametrize("way", ["refresh", "before a merge"])
+def test_only_the_patch_comes_off_a_commit_that_holds_more(fork, own, refresh, way):
+    amend(fork, {KNOBS: tuned(PATCHED, 30, "forked"), **VENDOR})
+    if way == "refresh":
+        assert refresh(fork, *CHOICE).branch["result"] == "unchanged"
+        refresh(fork, "--fix", "second")
+    else:
+        fork.git("switch", "-qc", "main", "stock")
+        fork.commit({KNOBS: tuned(STOCK, 50)})
+        fork.overlay("backport", *own, "--before-merge", "main", "--onto", BRANCH)
+    assert fork.show(TOPIC) == tuned(tuned(tuned(STOCK, 10), 13), 30, "forked")
+    assert has_vendors_files(fork)
+
+
+def test_what_goes_with_an_outdated_fix_is_named(fork, own, refresh):
+    amend(fork, {KNOBS: tuned(PATCHED, 30, "forked"), **VENDOR})
+    revise(own, "third", STOCK, tuned(STOCK, 40, "better"))
+    assert KNOBS in refresh(fork, *CHOICE).branch["note"]
+    assert has_vendors_files(fork)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "from torch.knobs import helper\n",
+        "from .knobs import helper as ours\n",
+        "from torch import knobs\n\nknobs.helper()\n",
+        "import torch.extras.added\n",
+    ],
+)
+def test_a_fix_that_another_file_uses_does_not_come_off(repo, own, refresh, use):
+    revise(own, "third", STOCK, STOCK.replace(line(20), line(20) + "def helper(): ...\n"))
+    repo.overlay("apply", *own, "--commit", "second", "third")
+    repo.commit({"torch/vendor.py": use})
+    assert "torch/vendor.py" in refresh(repo, "--fix", "first", expect=1).err
+    assert not repo.git("branch", "--list", TOPIC)
+
+
+def test_a_pick_that_was_undone_and_now_conflicts_stops(repo):
+    commit = upstream(repo, {KNOBS: tuned(STOCK, 10)})
+    pick(repo, commit)
+    land(repo)
+    repo.commit({KNOBS: STOCK})
+    repo.commit({KNOBS: tuned(STOCK, 10, "forked")})
+    assert states(pick(repo, commit, expect=1)) == [["conflict"]]
+
+
+def test_a_pick_of_which_only_the_test_is_left_is_picked_again(repo):
+    tests = "".join(f"def test_{n}(): ...\n" for n in range(20))
+    commit = upstream(repo, {KNOBS: tuned(STOCK, 10), "test/test_knobs.py": tests})
+    pick(repo, commit)
+    land(repo)
+    repo.commit({KNOBS: STOCK})
+    assert states(pick(repo, commit)) == [["picked"]]
+    assert repo.show(TOPIC) == tuned(STOCK, 10)
+
+
+def test_a_change_that_an_option_drops_is_not_present(repo):
+    commit = upstream(repo, {KNOBS: tuned(STOCK, 10)})
+    repo.commit({KNOBS: tuned(STOCK, 10, "forked")})
+    assert states(pick(repo, commit, "-X", "ours")) == [["skipped"]]
+
+
+def test_a_backport_that_gives_way_to_a_reverted_commit_is_named(repo, own):
+    with (own[1] / "third/fix.toml").open("a") as file:
+        file.write("[upstream]\npr = 123\n")
+    commit = upstream(repo, {KNOBS: tuned(STOCK, 30, "cured")}, "Cure it (#123)")
+    revert = upstream(repo, {KNOBS: STOCK}, f"Revert it\n\nThis reverts commit {commit}.")
+    repo.overlay("backport", *own, "--onto", BRANCH, "--fix", "third")
+    assert "has neither" in pick(repo, commit, revert, *own).branch["note"]
