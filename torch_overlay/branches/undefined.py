@@ -91,7 +91,10 @@ def provides(git: Git | None, tree: Tree, module: str, name: str) -> bool:
         return source is not None or bool(git and _is_folder(git, module))
     if provides(git, tree, f"{module}/{name}", ""):
         return True
-    return source is not None and any(binds(source, each) for each in (name, "*", "__getattr__"))
+    if source is None:
+        return False
+    # A class's `__getattr__` gives the module no names.
+    return binds(source, name) or binds(source, "*") or b"\ndef __getattr__(" in b"\n" + source
 
 
 def _is_expected(git: Git, now: Tree, origin: Tree | None, module: str, name: str) -> bool:

@@ -82,6 +82,7 @@ def test_what_goes_with_an_outdated_fix_is_named(fork, own, refresh):
     ],
 )
 def test_a_fix_that_another_file_uses_does_not_come_off(repo, own, refresh, use):
+    repo.commit({KNOBS: f"{STOCK}class Handle:\n    def __getattr__(self, name): ...\n"})
     revise(own, "third", STOCK, STOCK.replace(line(20), line(20) + "def helper(): ...\n"))
     repo.overlay("apply", *own, "--commit", "second", "third")
     repo.commit({"torch/vendor.py": use})

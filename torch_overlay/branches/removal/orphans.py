@@ -15,7 +15,7 @@ _DEFINITION = re.compile(rb"^(?: *def |class )(\w+)|^(\w+)(?::| =)", re.M)
 def since(git: Git, start: str) -> list[str]:
     """A line for each use that worked at that commit, and does not in HEAD."""
     before, now = WholeTree(git, start), head_of(git)
-    found = []
+    found: list[str] = []
     is_used_at_home = False
     for path in git.fields("diff-tree", "-r", "-z", "--name-only", start, "HEAD", "--", "torch"):
         old, new = before.read(path), now.read(path)

@@ -143,7 +143,7 @@ def _with_recorded_revisions(planned: Plan, tree: CommitTree | WorkTree, catalog
 
 
 def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, Holding]:
-    """For each patch that no patch file accounts for, its newest commit, if all of them are whole."""
+    """For each patch that no patch file accounts for, its newest commit, if all are whole."""
     found = _ledger(tree)
     exact = stacking.peel(tree, catalog)[1] if found.holdings else {}
     standing: dict[Key, Holding] = {}
