@@ -9,7 +9,7 @@ from torch_overlay.branches import undefined
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.git_trees import WholeTree, head_of
 
-_DEFINITION = re.compile(rb"^(?: *def |class )(\w+)|^(\w+)(?::| =)", re.M)
+_DEFINITION = re.compile(rb"^(?:def |class )(\w+)|^(\w+)(?::| =)", re.M)
 
 
 def since(git: Git, start: str) -> list[str]:
@@ -40,17 +40,16 @@ def _uses(git: Git, now: WholeTree, module: str, lost: set[str]) -> Iterator[str
     sources = {path: now.read(path) or b"" for path in _mentioning(git, lost)}
     dotted = module.replace("/", ".")
     for path, source in sources.items():
-        for home, name in sorted(undefined.imports_of(path, source)):
+        imported = sorted(undefined.imports_of(path, source))
+        for home, name in imported:
             is_ours = module in (home, f"{home}/{name}")
             if is_ours and not undefined.provides(git, now, home, name):
                 yield f"{path} imports {name or dotted}, which went from {dotted}"
-    # `x.name` may mean anything, unless nothing has that name any more.
-    attributes = {path: _attributes(source) for path, source in sources.items()}
-    assigned = {name for _, stored in attributes.values() for name in stored}
-    for name in sorted(lost - assigned):
-        users = [path for path, (loaded, _) in attributes.items() if name in loaded]
-        if users and not any(undefined.binds(source, name) for source in sources.values()):
-            yield from (f"{path} uses {name}, which went from {dotted}" for path in users)
+        if not any(module in (home, f"{home}/{name}") for home, name in imported):
+            continue
+        for name in sorted(lost & _attributes_of(PurePosixPath(module).name, source)):
+            if not undefined.provides(git, now, module, name):
+                yield f"{path} uses {name}, which went from {dotted}"
 
 
 def _mentioning(git: Git, words: set[str]) -> list[str]:
@@ -62,11 +61,17 @@ def _mentioning(git: Git, words: set[str]) -> list[str]:
     return [row.removeprefix("HEAD:") for row in said.split("\0") if row]
 
 
-def _attributes(source: bytes) -> tuple[set[str], set[str]]:
-    """Those that the file reads, and those that it sets."""
-    loaded: set[str] = set()
-    stored: set[str] = set()
-    for node in ast.walk(undefined.parsed(source) or ast.parse("")):
-        if isinstance(node, ast.Attribute):
-            (stored if isinstance(node.ctx, ast.Store) else loaded).add(node.attr)
-    return loaded, stored
+def _attributes_of(module: str, source: bytes) -> set[str]:
+    """Each `module.name` in a file that imports that module, under any name."""
+    nodes = list(ast.walk(undefined.parsed(source) or ast.parse("")))
+    spellings = set()
+    for node in nodes:
+        if isinstance(node, ast.alias) and node.name.rpartition(".")[2] == module:
+            spellings.add(node.asname or module)
+    found = set()
+    for node in nodes:
+        match node:
+            case ast.Attribute(ast.Name(owner) | ast.Attribute(_, owner), name):
+                if owner in spellings:
+                    found.add(name)
+    return found
