@@ -1,0 +1,77 @@
+"""The uses, anywhere in a branch, of names that went with a fix."""
+
+import ast
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from torch_overlay.branches import undefined
+from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout.git_trees import WholeTree, head_of
+
+_DEFINITION = re.compile(rb"^(?:def |class )(\w+)|^(\w+)(?::| =)", re.M)
+
+
+def since(git: Git, start: str) -> list[str]:
+    """A line for each use that worked at that commit, and does not in HEAD."""
+    before, now = WholeTree(git, start), head_of(git)
+    found: list[str] = []
+    is_used_at_home = False
+    for path in git.fields("diff-tree", "-r", "-z", "--name-only", start, "HEAD", "--", "torch"):
+        old, new = before.read(path), now.read(path)
+        if old is None or not path.endswith(".py"):
+            continue
+        lost = _defined(old) - _defined(new or b"")
+        # A quick look, which spares most branches the slow one.
+        is_used_at_home |= any(name.encode() in (new or b"") for name in lost)
+        module = path.removesuffix(".py").removesuffix("/__init__")
+        words = lost | ({PurePosixPath(module).name} if new is None else set())
+        found += _uses(git, now, module, {word for word in words if not word.startswith("__")})
+    if is_used_at_home:
+        found += [lack.text for lack in undefined.names(git, start)]
+    return list(dict.fromkeys(found))
+
+
+def _defined(source: bytes) -> set[str]:
+    return {b"".join(groups).decode() for groups in _DEFINITION.findall(source)}
+
+
+def _uses(git: Git, now: WholeTree, module: str, lost: set[str]) -> Iterator[str]:
+    sources = {path: now.read(path) or b"" for path in _mentioning(git, lost)}
+    dotted = module.replace("/", ".")
+    for path, source in sources.items():
+        imported = sorted(undefined.imports_of(path, source))
+        for home, name in imported:
+            is_ours = module in (home, f"{home}/{name}")
+            if is_ours and not undefined.provides(git, now, home, name):
+                yield f"{path} imports {name or dotted}, which went from {dotted}"
+        if not any(module in (home, f"{home}/{name}") for home, name in imported):
+            continue
+        for name in sorted(lost & _attributes_of(PurePosixPath(module).name, source)):
+            if not undefined.provides(git, now, module, name):
+                yield f"{path} uses {name}, which went from {dotted}"
+
+
+def _mentioning(git: Git, words: set[str]) -> list[str]:
+    if not words:
+        return []
+    patterns = [part for word in sorted(words) for part in ("-e", word)]
+    options = ("-l", "-z", "-w", "-F", "--no-color", "--no-recurse-submodules")
+    said = git.answer("grep", *options, *patterns, "HEAD", "--", "*.py") or ""
+    return [row.removeprefix("HEAD:") for row in said.split("\0") if row]
+
+
+def _attributes_of(module: str, source: bytes) -> set[str]:
+    """Each `module.name` in a file that imports that module, under any name."""
+    nodes = list(ast.walk(undefined.parsed(source) or ast.parse("")))
+    spellings = set()
+    for node in nodes:
+        if isinstance(node, ast.alias) and node.name.rpartition(".")[2] == module:
+            spellings.add(node.asname or module)
+    found = set()
+    for node in nodes:
+        match node:
+            case ast.Attribute(ast.Name(owner) | ast.Attribute(_, owner), name):
+                if owner in spellings:
+                    found.add(name)
+    return found
