@@ -11,9 +11,7 @@ from torch_overlay.jobs.partings import Parting
 from torch_overlay.jobs.recorder import settings
 from torch_overlay.jobs.trials import MILESTONES, Trial
 
-_NO_STEP = (
-    "no step was seen: the job must step a torch.optim.Optimizer, in a Python that gets PYTHONPATH"
-)
+_NO_STEP = "no step was seen: the job must step a torch.optim.Optimizer"
 _ENDS_THE_JOB = (FaultKind.RACE, FaultKind.COLLECTIVES_DIFFER)
 
 
@@ -77,6 +75,7 @@ class Examination:
         if whole.failure:
             self.failure = f"where it goes on after its save, {_failure_of(whole)}"
             return list(collective_faults.find(whole))
+        self.failure = resumes.why_too_short(resumed, whole)
         found = list(checkpoint_faults.of_resume(resumed, whole, None))
         first = differences.first(resumed, whole)
         if not found or not first or first.step > (resumed.saved_after or 0):

@@ -38,6 +38,13 @@ class Comparison:
         return [name for name in MILESTONES if name not in reached] + idle
 
     @property
+    def not_compared(self) -> list[str]:
+        """What was saved shows only in the steps after a resume, and an evaluation never does."""
+        is_resumed = all(trial.is_resumed for trial in self.trials[:2])
+        unseen = ["evaluation"] if is_resumed else ["save", "evaluation"]
+        return [name for name in unseen if name not in self.not_reached]
+
+    @property
     def apply_command(self) -> str | None:
         if not self.exercised or not self.conclusion.ok:
             return None
@@ -76,6 +83,7 @@ def as_json(found: Comparison) -> dict[str, Any]:
         "too_noisy": noise.loud if noise else [],
         "exercised": found.exercised,
         "not_reached": found.not_reached,
+        "not_compared": found.not_compared,
         "apply_command": found.apply_command,
         "resumed_against_never_stopped": resumes or None,
         "sandbox": sandbox_as_json(found.protection),
@@ -138,6 +146,8 @@ def _coverage(found: Comparison) -> Iterator[str]:
         has_no_resume = not {"save", "load"}.isdisjoint(found.not_reached)
         advice = " (--resume goes through a save and a load)" * has_no_resume
         yield f"never reached, so not covered: {', '.join(lacks)}{advice}"
+    if found.not_compared:
+        yield f"reached, but not compared: {', '.join(found.not_compared)}"
     if found.apply_command:
         yield f"to apply just those: {found.apply_command}"
 

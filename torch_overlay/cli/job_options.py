@@ -92,7 +92,9 @@ def launcher(
 
     count = _node_count(args, job.command)
     with job_runs.scratch() as folder:
-        protection = None if args.in_place else Protection.of(job.command, job.variables, folder)
+        protection = None
+        if not args.in_place:
+            protection = Protection.of(job.command, job.variables, folder, torch.root)
         with nodes.joined(job.command, count, max(args.timeout, 10)) as together:
             yield job_runs.Launcher(job, torch, fixes, tree, folder, protection, together)
 

@@ -59,7 +59,7 @@ class Inquiry:
             return Conclusion(Effect.INCONCLUSIVE, "the job fails on stock and on patched torch")
         for trial in (stock, patched):
             if trial.result == "no step":
-                advice = "it must step a torch.optim.Optimizer, in a Python that gets PYTHONPATH"
+                advice = "it must step a torch.optim.Optimizer"
                 return Conclusion(
                     Effect.INCONCLUSIVE, f"no step was seen on {trial.label}: {advice}"
                 )
@@ -98,7 +98,8 @@ class Inquiry:
 
     def _about_values(self, stock: Trial, patched: Trial) -> Conclusion:
         if not differences.first(stock, patched):
-            return Conclusion(Effect.SAME, "every gradient, weight and buffer is equal to the bit")
+            reason = "every trained weight, its gradient and every buffer is equal to the bit"
+            return Conclusion(Effect.SAME, reason)
         stocks, patcheds = [stock, self._run(())], [patched]
         noise = differences.noise(stocks)
         if noise.largest and differences.lasting(stocks, patcheds, noise):

@@ -10,6 +10,11 @@ from torch_overlay.jobs.trials import KINDS, Summary, Trial
 
 def decide(resumed: Inquiry, never_stopped: Inquiry) -> Conclusion:
     found = resumed.decide()
+    if found.effect is Effect.INCONCLUSIVE:
+        runs = [run for side in resumed.runs.values() for run in side]
+        if all(run.result == "ran" for run in runs):  # a resume that comes and goes is no noise
+            lacks = filter(None, map(why_no_resume, runs))
+            return replace(found, reason=next(lacks, found.reason))
     if found.effect not in (Effect.SAME, Effect.CHANGED):
         return found
     sides = {"stock": (), "patched": resumed.names}
@@ -26,6 +31,8 @@ def decide(resumed: Inquiry, never_stopped: Inquiry) -> Conclusion:
             return replace(going_on, reason=f"where it goes on after its save, {going_on.reason}")
         found = replace(found, noise=found.noise or going_on.noise)
         whole = {side: never_stopped.runs[fixes][0] for side, fixes in sides.items()}
+        if lack := why_too_short(stock, whole["stock"]):
+            return replace(found, effect=Effect.INCONCLUSIVE, reason=f"nothing differs, but {lack}")
     gaps = {}
     for side, fixes in sides.items():
         gaps[side] = _gap(resumed.runs[fixes][0], whole[side], found.noise)
@@ -47,9 +54,19 @@ def why_no_resume(trial: Trial) -> str:
     if all(differences.distance(fresh.get(key), again[key]) is None for key in again):
         return (
             "the job began afresh when it was started again: "
-            "have it resume from its last checkpoint if there is one"
+            "have it resume from its last checkpoint if there is one, "
+            "and finish each save before its next step"
         )
     return ""
+
+
+def why_too_short(resumed: Trial, whole: Trial) -> str:
+    if resumed.length >= whole.length:
+        return ""
+    return (
+        f"the resumed job ended after step {resumed.length}, "
+        f"and one that never stopped got to step {whole.length}: see why with --logs"
+    )
 
 
 def _gap(resumed: Trial, whole: Trial, noise: Noise | None) -> Difference | None:
@@ -57,4 +74,6 @@ def _gap(resumed: Trial, whole: Trial, noise: Noise | None) -> Difference | None
         is_after = difference.step > (resumed.saved_after or 0)
         if is_after and difference.kind in KINDS[1:]:
             return difference
-    return next(differences.every(resumed, whole, noise), None) if whole.failure else None
+    if whole.failure or resumed.length < whole.length:
+        return next(differences.every(resumed, whole, noise), None)
+    return None

@@ -29,6 +29,7 @@ class Suspect:
     state: State | None  # none without a torch
     error: LogEntry
     score: int
+    clues: int  # the hints and frames that were found; the score adds how common the crash is
     caveat: str
     is_likely: bool  # no cause that the fix leaves alone fits the evidence as well
 
@@ -58,7 +59,7 @@ class Explanation:
         if not self.missing or self.at_fault:
             return None
         best, *others = self.missing
-        is_ahead = all(other.score < best.score for other in others)
+        is_ahead = all(other.score < best.score and other.clues < best.clues for other in others)
         return best if best.is_likely and is_ahead else None
 
 
@@ -113,7 +114,8 @@ def _weigh(
     if any(re.search(pattern, evidence) for pattern in crash.unless):
         return None
     hints = sum(bool(re.search(pattern, evidence)) for pattern in crash.hints)
-    score = crash.weight + 4 * (hints + len(crash.through))
+    clues = hints + len(crash.through)
+    score = crash.weight + 4 * clues
     is_wrapped = not re.search(crash.message, error.message)
     lookalike = lookalikes.of(_whole(error) if is_wrapped else error.message)
     caveat = crash.caveat or (lookalike.advice if lookalike else "")
@@ -122,7 +124,7 @@ def _weigh(
         caveat, is_likely = lookalike.advice, False
     elif lookalike and crash.caveat:
         caveat = f"{crash.caveat} {lookalike.advice}"
-    return Suspect(fix, state, error, score, caveat, is_likely)
+    return Suspect(fix, state, error, score, clues, caveat, is_likely)
 
 
 def _whole(entry: LogEntry) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 from torch_overlay.errors import OverlayError
 from torch_overlay.explain import logs
 from torch_overlay.explain.logs import LogEntry
-from torch_overlay.jobs import keeper_link, ownership, protection, recorder, trials
+from torch_overlay.jobs import keeper_link, ownership, protection, recorder, site_hooks, trials
 from torch_overlay.jobs.keeper_link import Ask
 from torch_overlay.jobs.nodes import Nodes
 from torch_overlay.jobs.partings import Lookout, Parting
@@ -58,6 +58,7 @@ class _RunSetup:
     ask: Ask
     label: str
     title: str
+    view: Path
     variables: dict[str, str]
     log: Path
     patience: float
@@ -87,7 +88,7 @@ class Launcher:
                 self.protection.build(ask)
             self.nodes.exchange("ready")
             log.write_bytes(b"")
-            run = _RunSetup(ask, label, title, variables, log, self._patience())
+            run = _RunSetup(ask, label, title, view, variables, log, self._patience())
             trial = self._start(run, orders)
             if goal == settings.TO_SAVE and trial.saved_after and not trial.failure:
                 orders = orders._replace(goal=settings.STEPS, resume_from=trial.saved_to)
@@ -135,8 +136,10 @@ class Launcher:
             (folder / settings.SETTINGS).write_text(json.dumps(orders._asdict()))
             log_start = run.log.stat().st_size
             lookout = self._lookout(folder)
+            variables = run.variables | {settings.FOLDER: made}
+            site_hooks.aim(self.folder, run.view, variables)
             try:
-                run.ask("start", self.job.command, run.variables | {settings.FOLDER: made}, run.log)
+                run.ask("start", self.job.command, variables, run.log)
                 ending = self._follow(run, orders, lookout)
                 if lookout:
                     _note_partings(lookout, orders, self.nodes.index)
@@ -162,6 +165,7 @@ class Launcher:
         while True:
             status = run.ask("status")
             _refuse_if_asked(folder)
+            _refuse_if_unrecorded(run.ask, folder)
             if lookout and lookout.look():
                 return _PARTED
             steps, done = trials.names_in(folder, "step"), set(trials.names_in(folder, "done"))
@@ -221,6 +225,15 @@ def _refuse_if_asked(folder: Path) -> None:
             raise protection.refusal(kind, subject)
 
 
+def _refuse_if_unrecorded(ask: Ask, folder: Path) -> None:
+    if command := ask("unrecorded", f"/{folder.name}/{settings.SETTINGS}"):
+        raise OverlayError(
+            f"a Python of the job runs without the recorder, so nothing would end it: {command}",
+            "The job was stopped. Have its scripts keep the environment and add to PYTHONPATH, as "
+            "in PYTHONPATH=$PYTHONPATH:$PWD, and start Python without -I, -E or -S.",
+        )
+
+
 def _note_partings(lookout: Lookout, orders: Orders, node: int) -> None:
     for number, calls in enumerate(filter(None, [lookout.look(), *lookout.waived])):
         step = min(each.step for each in calls)
@@ -255,8 +268,10 @@ def _failure(trial: Trial, orders: Orders, ending: str, error: LogEntry | None) 
         return ending
     if orders.resume_from and not trial.length:
         return "it took no step"
-    is_around_a_save = orders.resume_from or (trial.saved_after and orders.goal != settings.STEPS)
-    if 0 < trial.length < orders.steps and not is_around_a_save:
+    if orders.resume_from or (trial.saved_after and orders.goal != settings.STEPS):
+        # A job may save shortly before its last step.
+        return f"it was killed after {trial.length} step(s)" if trial.is_cut_off else ""
+    if 0 < trial.length < orders.steps:
         return f"it ended after {trial.length} of {orders.steps} steps: if rightly, lower --steps"
     return ""
 

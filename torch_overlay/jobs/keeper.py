@@ -14,7 +14,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from torch_overlay.jobs import namespaces
+from torch_overlay.jobs import namespaces, processes
 from torch_overlay.jobs.sandbox import Sandbox
 from torch_overlay.jobs.surroundings import Surroundings
 
@@ -26,6 +26,7 @@ class _Requests:
         self._cleanup = cleanup
         self._sandbox: Sandbox | None = None
         self._job: subprocess.Popen[bytes] | None = None
+        self._roll_call = processes.RollCall()
 
     def build_sandbox(self, around: dict[str, Any], shared: str) -> dict[str, str]:
         self._sandbox = Sandbox(Surroundings(**around), Path(shared), self._cleanup)
@@ -53,6 +54,9 @@ class _Requests:
         code = self._job.poll() if self._job else _CANNOT_RUN
         return 128 - code if code and code < 0 else code
 
+    def unrecorded(self, mark: str) -> str | None:
+        return self._roll_call.absentee(mark, needs_fences=self._sandbox is not None)
+
     def stop(self) -> None:
         _end_all()
 
@@ -65,12 +69,7 @@ class _Requests:
 
 
 def _children() -> list[int]:
-    found = []
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError, IndexError):  # it has just ended
-            if int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.append(int(folder.name))
-    return found
+    return [child.pid for child in processes.by_parent().get(os.getpid(), [])]
 
 
 def _end_all() -> None:

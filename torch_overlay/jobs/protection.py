@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from torch_overlay.errors import OverlayError
-from torch_overlay.jobs import surroundings
+from torch_overlay.jobs import site_hooks, surroundings
 from torch_overlay.jobs.keeper_link import Ask
 from torch_overlay.jobs.recorder import settings
 from torch_overlay.jobs.surroundings import Surroundings
@@ -52,13 +52,16 @@ class Protection:
     read_only: dict[str, str] = field(default_factory=dict)  # with the reasons
 
     @classmethod
-    def of(cls, command: Sequence[str], variables: Mapping[str, str], shared: Path) -> "Protection":
+    def of(
+        cls, command: Sequence[str], variables: Mapping[str, str], shared: Path, torch_root: Path
+    ) -> "Protection":
         if os.path.basename(command[0]) in surroundings.REMOTE_STARTERS:
             raise refusal(settings.REMOTE_START, command[0])
         refuser = shared / "refuser"
         refuser.write_text(_REFUSER)
         refuser.chmod(0o755)
-        return cls(surroundings.survey(command, variables, refuser), shared)
+        hooks = site_hooks.files(torch_root, variables["PATH"], shared)
+        return cls(replace(surroundings.survey(command, variables, refuser), added=hooks), shared)
 
     def build(self, ask: Ask) -> None:
         try:

@@ -126,7 +126,7 @@ class Sandbox:
         self._uppers[path] = upper
 
     def _own_copies(self, place: Path) -> Path:
-        """See Note [Without privileges]."""
+        """See Note [Without privileges]. The layer holds the added files as well."""
         layer, folders = _new_folder(self._memory), set()
         for path in map(Path, self.around.foreign):
             if place not in path.parents or not os.path.exists(path):
@@ -137,6 +137,13 @@ class Sandbox:
             folders.update([folder, *folder.parents])
             if not path.is_dir():
                 _copy(path, layer / relative)
+        for name, text in self.around.added.items():
+            if place in Path(name).parents:
+                relative = Path(name).relative_to(place)
+                (layer / relative.parent).mkdir(parents=True, exist_ok=True)
+                (layer / relative).write_text(text)
+                (layer / relative).chmod(0o644)
+                folders.update(relative.parents)
         for folder in folders:
             _imitate(place / folder, layer / folder)
         return layer

@@ -7,7 +7,7 @@ import stat
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
@@ -28,6 +28,7 @@ class Surroundings:
     sockets: list[str]
     replaced: dict[str, str]  # programs, each with the file that takes its place
     stores: list[str]  # folders that might hold the writes, the best first
+    added: dict[str, str] = field(default_factory=dict)  # texts of files that only the job sees
 
 
 def survey(command: Sequence[str], variables: Mapping[str, str], refuser: Path) -> Surroundings:

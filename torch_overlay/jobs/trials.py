@@ -64,6 +64,7 @@ class Trial:
     saved_to: str = ""
     is_resumed: bool = False  # the steps after that save are those of a second start
     notes: tuple[Note, ...] = ()
+    is_cut_off: bool = False  # a rank that took steps neither had enough, nor ended by itself
 
     def notes_on(self, topic: str) -> list[Note]:
         return [note for note in self.notes if note.topic == topic]
@@ -119,6 +120,7 @@ def read(records: Records, label: str, fixes: tuple[str, ...]) -> Trial:
         memory.append(record["memory"])
     later = [(before, now) for before, now in pairwise(ends) if before[0] == now[0]]
     saves = sorted((save["step"], save["path"]) for _, save in of_kind(records, "save"))
+    through = {rank for kind in ("done", "ended") for (rank,), _ in of_kind(records, kind)}
     return Trial(
         label,
         fixes,
@@ -135,6 +137,7 @@ def read(records: Records, label: str, fixes: tuple[str, ...]) -> Trial:
         saved_after=saves[0][0] if saves else None,
         saved_to=saves[0][1] if saves else "",
         notes=tuple(Note(**note) for _, note in of_kind(records, "note")),
+        is_cut_off=any(count and rank not in through for rank, count in steps.items()),
     )
 
 

@@ -47,6 +47,45 @@ def test_an_optimizer_that_stays_idle_is_named(single):
     assert found["not_reached"][-1].startswith("optimizer Adam")
 
 
+def test_an_optimizer_in_the_closure_of_another(single):
+    found = single("in_a_closure")
+    assert (found["verdict"], found["culprits"]) == ("changed", ["factor"])
+    assert (found["first_difference"]["step"], found["runs"][0]["steps"]) == (1, 3)
+
+
+@pytest.mark.parametrize("start", ["export PYTHONPATH=$PWD;", 'env -i PATH="$PATH"'])
+def test_a_script_that_replaces_the_variables(compare, factor, tmp_path, start):
+    sandboxes.require()
+    command, python = ["sh", "-c", f'{start} python "$0" buffers', SINGLE], envs.ensure("1.12.1")
+    found = compare(*factor, "--keep", tmp_path / "kept", "--", *command, python=python)
+    assert (found["verdict"], found["culprits"]) == ("changed", ["factor"])
+    assert not [*tmp_path.rglob("*.pth"), *Path(python).parents[1].glob("lib/*/*/00-torch*")]
+
+
+def test_a_python_without_the_recorder_is_stopped(factor, tmp_path):
+    script = 'PYTHONPATH=$PWD python -c \'import torch, time; time.sleep(20); open("end", "w")\''
+    options = ["--python", envs.ensure("1.12.1"), *factor, "--in-place"]
+    done = overlay("compare", *options, "--", "sh", "-c", script, cwd=tmp_path)
+    assert done.returncode == 2 and "without the recorder" in done.stderr
+    assert "run 2" not in done.stderr and not (tmp_path / "end").exists()
+
+
+@pytest.mark.parametrize(
+    ("how", "verdict", "words"),
+    [
+        ("killed", "inconclusive", "as it resumes: it was killed"),
+        ("always killed", "inconclusive", "as it resumes: it was killed"),
+        ("ends", "inconclusive", "the resumed job ended after step 3"),
+        ("always ends", "same", "equal to the bit"),
+    ],
+)
+def test_a_short_resume_behind_a_pipe(compare, factor, how, verdict, words):
+    sandboxes.require()
+    command = ["sh", "-c", 'python "$0" cut_short "$1" 2>&1 | cat', SINGLE, how]
+    found = compare(*factor, "--resume", "--", *command, python=envs.ensure("1.12.1"))
+    assert found["verdict"] == verdict and words in json.dumps(found)
+
+
 def test_a_buffer_alone_differs(single):
     found = single("buffers")
     assert (found["verdict"], found["exercised"]) == ("changed", ["factor"])
@@ -70,6 +109,7 @@ def test_a_job_that_keeps_making_optimizers_ends(single, job):
 def test_a_demand_for_fixes_mends_nothing(compare, factor):
     found = compare(*factor, "--", "python", SINGLE, "demanding", factor[1])
     assert (found["verdict"], found["not_reached"]) == ("same", [])
+    assert found["not_compared"] == ["save", "evaluation"]
 
 
 def test_a_resume_alone_differs(single, tmp_path):
@@ -129,7 +169,8 @@ finally:
 def test_an_object_store_is_read_and_not_changed(torch_python, factor, tmp_path, change):
     sandboxes.require()
     options = ["--python", torch_python, *factor, "--logs", tmp_path]
-    done = overlay("compare", *options, "--", "python", "-c", STORE, change, cwd=tmp_path)
+    command = ["sh", "-c", 'PYTHONPATH=$PWD python -c "$@"', "-", STORE, change]
+    done = overlay("compare", *options, "--", *command, cwd=tmp_path)
     assert done.returncode == 2 and "bucket://" in done.stderr and "--in-place" in done.stderr
     assert (tmp_path / "run-1.log").read_text() == "b'read'\n"
 

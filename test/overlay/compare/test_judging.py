@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from torch_overlay.compare import halving, replicas
+from torch_overlay.compare import halving, replicas, resumes
 from torch_overlay.compare.conclusions import Inquiry
 from torch_overlay.jobs.trials import KINDS, Spot, Summary, Trial
 
@@ -156,3 +156,17 @@ def test_halving_gives_up_on_an_effect_that_does_not_come_again():
     runs = []
     assert halving.responsible(NAMES[:64], lambda chosen: runs.append(chosen)) == []
     assert len(runs) <= 8
+
+
+def test_a_save_that_is_not_always_there_is_not_blamed_on_seeds():
+    numbers = itertools.count(1)
+
+    def launch(label, fixes):
+        number = next(numbers)
+        run = replace(trial(number, noise=1), fixes=fixes, is_resumed=True, saved_after=1)
+        for step, value in [(1, 0), (2, number % 2)]:  # every second run begins afresh
+            run.tensors[Spot(step, KINDS[0], 0, "layer1")] = Summary(value, 1.0, 0, 0, 2**-23)
+        return run
+
+    found = resumes.decide(*(Inquiry(FIXES, launch, tuple, lambda run: None) for _ in range(2)))
+    assert found.effect == "inconclusive" and "began afresh" in found.reason

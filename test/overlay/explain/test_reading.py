@@ -231,3 +231,24 @@ def test_ranks_that_are_out_of_step(line):
     done = overlay("explain", input="step 1\n" * 1000 + line)
     assert "did not make the same collective calls" in done.stdout and " apply " not in done.stdout
     assert "\n  torch-overlay check -- YOUR COMMAND" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("message", "names"),
+    [("KeyError: <class 'type'>", ["dcp-stager-reuse"]), ("RuntimeError: CUDA error: ECC", [])],
+)
+def test_not_every_error_in_the_stager_is_its_reuse(message, names):
+    lines = traceback("distributed/checkpoint/_state_dict_stager.py", "stage", message)
+    assert [each.fix.name for each in explained("\n".join(lines)).suspects] == names
+
+
+@pytest.mark.parametrize(
+    ("rival", "chosen"), [("", "fsdp2-dataclass"), ("SimpleNamespace()", None)]
+)
+def test_a_weight_alone_singles_out_no_fix(tmp_path, rival, chosen):
+    (script := tmp_path / "job.py").write_text(f"@dataclass\nclass A: ...\nfully_shard(m)\n{rival}")
+    message = "RuntimeError: setStorage: sizes [8] are out of bounds for storage of size 0"
+    log = "\n".join(traceback("autograd/graph.py", "_engine_run_backward", message))
+    found = explained(log.replace("/job/träin it.py", str(script)))
+    assert found.suspects[0].fix.name == "fsdp2-dataclass"
+    assert (found.singled_out and found.singled_out.fix.name) == chosen

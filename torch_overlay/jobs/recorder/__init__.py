@@ -9,7 +9,7 @@ from __future__ import annotations
 import importlib
 from typing import Any
 
-from . import fences, import_hooks, line_marks, seeds, settings
+from . import fences, import_hooks, line_marks, presence, seeds, settings
 
 
 def start() -> None:
@@ -17,8 +17,10 @@ def start() -> None:
     orders = settings.read()
     if orders is None:
         return
+    presence.show(orders)
 
     def record(torch: object) -> None:
+        presence.show_to_the_last()
         importlib.import_module(".optimizer_steps", __name__).Recording(orders).install()
 
     if orders.mounts_outside:

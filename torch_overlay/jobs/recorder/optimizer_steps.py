@@ -1,6 +1,7 @@
 """Wraps every optimizer's `step`, writes a file for each call, and halts the job after enough.
 
 A step of the job lasts until an optimizer is called again, or one is called that is newer than it.
+A call inside another optimizer's closure belongs to that one's step.
 """
 
 from __future__ import annotations
@@ -17,12 +18,12 @@ import time
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as dist
 
-from . import import_hooks, labels, settings, summaries
+from . import import_hooks, labels, presence, settings, summaries
 from .callers import not_compiled
 from .milestones import Milestones
 from .probes import Probes
@@ -32,6 +33,11 @@ from .probes import Probes
 class _Age:
     made_in: int  # the job's step
     last_call: int = 0
+
+
+class _Call(NamedTuple):
+    optimizer: Any
+    has_closure: bool
 
 
 class Recording:
@@ -46,9 +52,9 @@ class Recording:
         self.trained: set[str] = set()  # the names of the parameters that have had a step
         self.seen_models: set[str] = set()  # whose buffers this step has recorded
         self.idle: list[str] = []
-        self.stepping: Any = None
+        self.stepping: list[_Call] = []  # the outermost first
         self.is_done = False
-        self.seconds = 0.0  # spent on the present call's summaries
+        self.seconds = 0.0  # spent on summaries since the last record
         self.probes = Probes(orders, self.labels, self._position) if orders.checks else None
 
     def install(self) -> None:
@@ -64,7 +70,7 @@ class Recording:
 
     def _position(self) -> tuple[int, int]:
         """The rank, and the steps that it has finished."""
-        return self.rank, self.step - (self.stepping is not None)
+        return self.rank, self.step - bool(self.stepping)
 
     def _join(self, result: Any, group: Any) -> None:
         if group is None:
@@ -90,7 +96,7 @@ class Recording:
             try:
                 result = step(optimizer, *args, **kwargs)
             finally:
-                self.stepping = None
+                self.stepping.pop()
             self._end(optimizer, record)
             return result
 
@@ -99,14 +105,17 @@ class Recording:
 
     @not_compiled
     def _begin(self, optimizer: Any, has_closure: bool) -> dict[str, Any] | None:
-        if self.stepping is not None:
-            if self.stepping is not optimizer:  # it works for another, which is recorded
-                self.optimizers.pop(optimizer, None)
+        if any(call.optimizer is optimizer for call in self.stepping):
+            return None
+        if any(_works_for(call, optimizer) for call in self.stepping):
+            self.optimizers.pop(optimizer, None)
             return None
         if _only_fills_the_state():
             return None
         age = self.optimizers.setdefault(optimizer, _Age(self.step))  # it may be a copy
-        if self.step in (age.last_call, age.made_in):
+        if not self.step:
+            presence.report_the_end(self.orders, self.rank)
+        if not self.stepping and self.step in (age.last_call, age.made_in):
             self._look_for_a_save()
             self._finish_if_enough()
             self.step += 1
@@ -116,7 +125,8 @@ class Recording:
             return None
         if any(param not in self.labels for param in _params(optimizer)):
             self._label_all()
-        self.stepping, self.seconds, tensors = optimizer, 0.0, {}
+        self.stepping.append(_Call(optimizer, has_closure))
+        tensors = {}
         if self.probes:
             self.probes.before_step(list(_params(optimizer)))
         # `check` judges the weights that a step computed with: a job may sync them after the last.
@@ -135,6 +145,8 @@ class Recording:
             if self._needs_new_weights():
                 tensors["weight"] = self._sum_up(self._parts(optimizer, lambda param: param))
             tensors["buffer"] = self._sum_up(self._buffers(optimizer))
+            if self.stepping:  # the closure may yet change them
+                self.seen_models.clear()
             for param in _params(optimizer):
                 for name, _ in labels.parts(self.labels[param].name, param, None):
                     replicas[name] = self.labels[param].replicas
@@ -145,6 +157,9 @@ class Recording:
         record = {"tensors": tensors, "replicas": replicas, "torch": torch.__path__[0]}
         record.update(time=time.monotonic(), recording=self.seconds, memory=_peak_memory())
         self.orders.write(f"step-{self.rank}-{self.step}-{self.calls}", record)
+        self.seconds = 0.0
+        if self.stepping:
+            return
         if all(age.last_call in (0, self.step) for age in self.optimizers.values()):
             self._finish_if_enough()
 
@@ -258,6 +273,13 @@ class Recording:
 
 def _params(optimizer: Any) -> Iterator[Any]:
     return (param for group in optimizer.param_groups for param in group["params"])
+
+
+def _works_for(outer: _Call, inner: Any) -> bool:
+    """As a wrapper's own optimizer does. A closure may step one that has other parameters."""
+    if not outer.has_closure:
+        return True
+    return set(map(id, _params(inner))) <= set(map(id, _params(outer.optimizer)))
 
 
 def _only_fills_the_state() -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 import sys
 
 import torch
@@ -102,6 +103,29 @@ def resuming(loads=True):
 
 def forgetful():
     resuming(loads=False)
+
+
+def cut_short():
+    """`single.py cut_short HOW`: the second step after the save is not taken."""
+    model, _, step = trainer()
+    start, how = 0, sys.argv[2]
+    if os.path.exists("latest.pt"):
+        model.load_state_dict(torch.load("latest.pt"))
+        start = 2
+    for number in itertools.count(start + 1):
+        if number == 4 and (start or how.startswith("always")):
+            if how.endswith("killed"):
+                os.kill(os.getpid(), signal.SIGKILL)
+            return
+        step()
+        if number == 2:
+            torch.save(model.state_dict(), "latest.pt")
+
+
+def in_a_closure():
+    (_, outer, _), (*_, probe) = trainer(), trainer()
+    while True:
+        outer.step(lambda: probe(factor()))
 
 
 def one_node_crashes():
