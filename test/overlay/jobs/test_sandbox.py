@@ -200,3 +200,11 @@ def test_a_node_does_not_start_without_the_others(machine):
     done = machine.compare("echo started --nnodes=2", "--timeout=1")
     assert done.returncode == 2 and "only 1 of the job's 2 nodes" in done.stderr
     assert machine.logs() == []
+
+
+@as_anyone
+def test_a_python_that_no_hook_reaches_is_stopped(machine):
+    (machine.job / "run.sh").write_text(f"{machine.python} -S -c 'while True: pass'")
+    done = machine.compare(". ./run.sh", "--timeout=30")
+    assert done.returncode == 2 and "without the recorder" in done.stderr
+    assert machine.logs() == [""]
