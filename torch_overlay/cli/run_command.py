@@ -40,7 +40,8 @@ def run(args: argparse.Namespace) -> int:
     variables = options.job_variables(args, torch) | dict(viewed.variables)
     escapes.refuse(command, shutil.which(command[0], path=variables["PATH"]), str(torch.python))
     if changes:
-        escapes.refuse_further_down(command, variables)
+        for warning in escapes.refuse_further_down(command, variables):
+            console.note(warning)
     choice_output.note_excluded(catalog, choice, viewed.every)
     choice_output.note_opt_in(args, catalog, choice, planned)
     for remark in viewed.remarks:

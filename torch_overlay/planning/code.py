@@ -122,6 +122,19 @@ def definitions_above(source: bytes, offset: int) -> Iterator[tuple[int, bytes]]
         offset = start
 
 
+def meaning(source: bytes) -> str:
+    """The same for two sources that differ only in prose and layout. Empty for invalid Python."""
+    import ast
+
+    if syntax_error(source):
+        return ""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            node.value.value = None
+    return ast.dump(tree)
+
+
 @lru_cache(maxsize=128)
 def syntax_error(source: bytes) -> str:
     """Empty for valid Python."""

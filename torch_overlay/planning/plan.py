@@ -10,7 +10,7 @@ from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import withdrawn
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import code, detection, revisions
+from torch_overlay.planning import code, detection, disabled_lines, revisions
 from torch_overlay.planning.applying import Misfit, plain
 from torch_overlay.planning.names import left_over
 from torch_overlay.planning.remnants import Remnants
@@ -207,6 +207,8 @@ class _Planner:
         if fix.name in self.outdated:
             return as_outdated(fix.name, self.catalog)
         patches = [preferred(patch, self.version) for patch in fix.series]
+        if disabled := self._disabled(fix, patches):
+            return disabled
         there = {n: self._there((fix.name, n), patch) for n, patch in enumerate(patches)}
         on = {n: found for n, found in there.items() if found}
         self.stack.on |= {(fix.name, n): variant for n, (variant, _) in on.items()}
@@ -229,6 +231,18 @@ class _Planner:
             if status.state is State.CONFLICT or status.immovable:
                 return Status(fix, State.CONFLICT, (patches[0][0],), status.detail)
         return self._put_on(fix, patches, {n: variant for n, (variant, _) in on.items()})
+
+    def _disabled(self, fix: Fix, patches: list[list[Variant]]) -> Status | None:
+        """A probe, or a match in any layout, would take such a patch for whole."""
+        earlier: list[Variant] = []
+        for index, variants in enumerate(patches):
+            key = fix.name, index
+            if key not in self.vouched and (found := disabled_lines.first_in(self.bare, variants)):
+                variant, where = found
+                detail = f"{where} ({_IN_PART})"
+                return Status(fix, State.CONFLICT, (*earlier, variant), detail, edited=True)
+            earlier.append(self.applied.get(key, variants[0]))
+        return None
 
     def _has_stray_words(self, fix: Fix, patches: list[list[Variant]], on: _Found) -> bool:
         """Whether the tree has comments of the fix's that no whole patch of it accounts for."""

@@ -27,12 +27,13 @@ class Site:
     def is_made(self, form: Form = literal) -> bool:
         """The new lines stand beside one of their neighbours, and the old ones not between two."""
         text, new = form(self.text), form(self.edit.new)
-        if not locating.has(text, new) or self.is_unmade(form):
+        has = locating.occurrences if form is literal and new else locating.has
+        if not has(text, new) or self.is_unmade(form):
             return False
         aboves, belows = self._neighbours(form)
         beside = [above + new for above in aboves if above]
         beside += [new + below for below in belows if below]
-        return not new or not beside or any(locating.has(text, lines) for lines in beside)
+        return not new or not beside or any(has(text, lines) for lines in beside)
 
     def is_unmade(self, form: Form = literal) -> bool:
         text, old, new = form(self.text), form(self.edit.old), form(self.edit.new)

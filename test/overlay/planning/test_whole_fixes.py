@@ -2,12 +2,13 @@
 
 import random
 from dataclasses import replace
+from itertools import islice
 
 import pytest
 
 from torch_overlay.patchset import catalog, folders
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.planning import imports, plan
+from torch_overlay.planning import code, imports, plan
 from torch_overlay.planning.plan import State
 from torch_overlay.planning.trees import ChangedTree, FolderTree, RememberedTree
 
@@ -51,6 +52,55 @@ def test_without_any_one_edit_a_fix_is_not_there(cases, name):
             # What is left may be stock torch with an import more, or lack only a comment.
             mended = ChangedTree(tree, planned.changes)
             assert code_in(mended, paths) == code_in(case.patched, paths), (what, status)
+
+
+def commented(line):
+    return line[: code.indent(line)] + b"# " + line.lstrip()
+
+
+DISABLINGS = (commented, lambda line: b"#" + line, lambda line: line.removeprefix(b"    "))
+
+
+def with_a_line_disabled(case, disable, seed):
+    """Trees that are valid Python, and in which one of the fix's lines does something else."""
+    places = []
+    for diff in (d for s in case.steps for d in s.variant.diffs if d.path.endswith(".py")):
+        text = case.patched.read(diff.path) or b""
+        for edit in diff.edits:
+            if text.count(edit.new) == 1 and not imports.of_edit(edit):
+                first = text.count(b"\n", 0, text.index(edit.new))
+                places += [(diff.path, first + n) for n in range(edit.new.count(b"\n"))]
+    for path, number in some(places, 12, seed):
+        text = case.patched.read(path)
+        lines = text.splitlines(keepends=True)
+        lines[number] = disable(lines[number])
+        changed = b"".join(lines)
+        if code.only(changed) != code.only(text) and (meaning := code.meaning(changed)):
+            if meaning != code.meaning(text):
+                yield ChangedTree(case.patched, {path: changed}), (path, number + 1)
+
+
+@FIXES
+def test_with_a_line_commented_out_or_dedented_it_is_a_conflict(cases, name):
+    (case,) = some(cases(name), 1, name)
+    for disable in DISABLINGS:
+        for tree, where in islice(with_a_line_disabled(case, disable, name), 1):
+            assert case.status(tree).state is State.CONFLICT, where
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "disable"),
+    [
+        ("ddp-quantization-hooks", b"        fut.wait()\n", commented),
+        ("fsdp1-optim-state-on-cpu", b"        elif not cpu_offload or value", commented),
+        ("fsdp2-tied-weights", b"            for param in group.fsdp_params if", DISABLINGS[2]),
+    ],
+)
+def test_a_disabled_line_that_a_probe_would_miss(release_sources, name, line, disable):
+    case = Case(FolderTree(release_sources("2.10")), name)
+    changes = case.planned.changes.items()
+    edited = {p: text.replace(line, disable(line), 1) for p, text in changes if line in text}
+    assert case.status(ChangedTree(case.patched, edited)).state is State.CONFLICT
 
 
 @FIXES

@@ -95,7 +95,10 @@ def test_an_isolating_first_line_is_refused(install, line):
         "env -i",
         "srun --export=NONE python train.py",
         "srun -N 2 --export HOME,PATH torchrun train.py",
-        "bash -ec 'cd work && sbatch --export=NIL job.sh'",
+        "bash -ec 'cd work && sbatch --export=NIL job.py'",
+        "timeout 60 nice -n 5 ssh -p 22 node 'cd work && python train.py'",
+        "docker run --rm --gpus all -v /a:/a image torchrun train.py",
+        "srun -N2 apptainer exec --nv -B /data -e img.sif python train.py",
         "sudo -E -u trainer python train.py",
         "su - trainer -c 'python train.py'",
         "ray job submit -- python train.py",
@@ -111,12 +114,38 @@ def test_what_would_lose_the_view_further_down_is_refused(install, command):
     "command",
     [
         "srun --export=ALL,A=1 python train.py",
+        "deepspeed --launcher pdsh --hostfile hosts train.py",
+        "accelerate launch --deepspeed_multinode_launcher pdsh train.py",
+        "mpiexec -launcher ssh -n 2 python train.py",
+        "mpirun --mca plm_rsh_agent ssh -H a,b -x PYTHONPATH python train.py",
+        "mpirun -H localhost:2 python train.py",
+        "apptainer exec --nv img.sif bash -e job.sh",
+        "apptainer exec --nv img.sif make -C src train",
+        "sudo --preserve-env=PYTHONPATH python train.py",
+        "srun -p docker -J run python train.py --export NONE",
         "python train.py --launcher ssh --note 'python -I'",
-        "sh -c 'sudo nvidia-smi; PYTHONPATH=$PYTHONPATH:src python train.py'",
+        "sh -c 'nvidia-smi; PYTHONPATH=$PYTHONPATH:src python train.py'",
     ],
 )
 def test_what_keeps_the_view_is_not(install, command):
-    install.succeed("run", "--dry-run", "--fix", "fsdp2-dataclass", "--", *shlex.split(command))
+    words = ("run", "--dry-run", "--fix", "fsdp2-dataclass", "--", *shlex.split(command))
+    assert "NOT" not in install.succeed(*words).stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "bash -c 'python train.py && ssh store ./archive.sh'",
+        "bash -c 'sudo ./gpu_clocks.sh; python train.py'",
+        "bash -c 'sudo pkill python; python train.py'",
+        "sbatch --export=NIL job.sh",
+        "mpirun -H a,b -np 2 python train.py",
+        "mpirun --hostfile=hosts python train.py",
+    ],
+)
+def test_what_may_lose_the_view_gets_a_warning(install, command):
+    words = ("run", "--dry-run", "--fix", "fsdp2-dataclass", "--", *shlex.split(command))
+    assert "NOT be patched" in install.succeed(*words).stderr
 
 
 def test_slurm_may_be_told_by_a_variable_to_export_nothing(install):

@@ -48,13 +48,13 @@ class Install:
             known = Catalog.of([*installed.known_fixes(catalog), *catalog.fixes])
             names = {fix.name for fix in known.select_to_revert(choice)}
             # What an excluded fix needs is what it needed when it went on.
-            stored = Catalog(installed.journal.fixes)
+            stored = installed.linked(catalog)
             excluded = [fix for fix in stored.fixes if fix.name in choice.excluded]
             names -= {fix.name for fix in stored.with_prerequisites(excluded)}
             if self.reverse:
                 changed, rewrite = installed.reversing(catalog, names)
             else:
-                changed, rewrite = installed.reverting(names)
+                changed, rewrite = installed.reverting(catalog, names)
             if not changed and not installed.reinstalled:
                 _refuse_unjournaled(installed, catalog, choice, names - on)
             _carry_out(installed, rewrite, dry_run)
@@ -74,6 +74,8 @@ class Install:
             every = viewed.plan(catalog, catalog.fixes)[0].statuses if choice.excluded else ()
         planned.refuse_conflicts(self.version)
         remarks = [] if installed.edited else _remarks(installed, viewed, planned)
+        staying = _staying(installed, [*every, *planned.unchosen], left_out)
+        remarks += _about_staying(installed, staying, choice)
         return Viewed(self.torch, changes, planned, every, remarks)
 
     @contextmanager
@@ -99,6 +101,29 @@ def _remarks(installed: Installed, viewed: Installed, planned: Plan) -> list[str
             "`torch-overlay apply` does the same for good."
         )
     return remarks
+
+
+def _staying(installed: Installed, statuses: Sequence[Status], left_out: set[str]) -> list[str]:
+    """The fixes that a view should leave out and cannot, for want of their originals."""
+    on = [status.fix.name for status in statuses if status.state is State.APPLIED]
+    if installed.edited:
+        restored = installed.touched - installed.edited
+        on += [fix.name for fix in installed.journal.fixes if fix.paths - restored]
+    return [name for name in dict.fromkeys(on) if name in left_out]
+
+
+def _about_staying(installed: Installed, staying: Sequence[str], choice: Choice) -> list[str]:
+    excluded = [name for name in staying if name in choice.excluded]
+    if excluded and installed.edited:
+        raise ConflictError(
+            f"cannot leave {', '.join(excluded)} out of the view: torch was edited since `apply`",
+            *(str(installed.target.root / path) for path in sorted(installed.edited)),
+            "Nothing was run. Undo the edit or reinstall torch: see docs/conflicts.md.",
+        )
+    if not staying:
+        return []
+    reason = "torch was edited since `apply`" if installed.edited else "no journal covers them"
+    return [f"not chosen, but these stay ON in the view, as {reason}: {', '.join(staying)}."]
 
 
 def _refuse_unjournaled(

@@ -123,27 +123,43 @@ class Installed:
         self._refuse_edited(set(changes))
         return planned, self._rewrite(_as_planned(whole), whole.changes)
 
-    def reverting(self, names: set[str]) -> tuple[list[str], Rewrite | None]:
+    def linked(self, catalog: Catalog) -> Catalog:
+        """The journal's fixes, each requiring also what it needs through a fix that is not on."""
+
+        def reached(names: Sequence[str]) -> Iterator[str]:
+            for name in names:
+                if name in self._stored:
+                    yield name
+                elif name in catalog.names:
+                    yield from reached(catalog.get(name).requires)
+
+        fixes = self.journal.fixes
+        return Catalog(tuple(replace(f, requires=tuple(reached(f.requires))) for f in fixes))
+
+    def reverting(self, catalog: Catalog, names: set[str]) -> tuple[list[str], Rewrite | None]:
         """Take off the named fixes and those that require them; plan the rest again."""
         gone: list[str] = []
+        kept: list[Fix] = []
         stack = stacking.PatchStack(self.originals)
-        for fix in self.journal.fixes:
-            if fix.name in names or set(fix.requires) & set(gone):
+        for linked in self.linked(catalog).fixes:
+            fix = self._stored[linked.name]
+            if fix.name in names or set(linked.requires) & set(gone):
                 gone.append(fix.name)
                 continue
             try:
-                for index, (variant,) in enumerate(fix.series):
-                    stack.push((fix.name, index), variant)
+                stack = _with_fix(stack, fix)
             except Misfit as misfit:
-                raise ConflictError(
-                    f"cannot revert {', '.join(gone)} and keep {fix.name}",
-                    str(misfit),
-                    f"Nothing was changed. Revert {fix.name} with it.",
-                ) from None
+                if not (refitted := _refitted(fix, stack, catalog)):
+                    raise ConflictError(
+                        f"cannot revert {', '.join(gone)} and keep {fix.name}",
+                        str(misfit),
+                        f"Nothing was changed. Revert {fix.name} with it.",
+                    ) from None
+                fix, stack = refitted, _with_fix(stack, refitted)
+            kept.append(fix)
         if not gone and not self.reinstalled:
             return [], None
-        kept = tuple(fix for fix in self.journal.fixes if fix.name not in gone)
-        return gone, self._rewrite(kept, stack.changes)
+        return gone, self._rewrite(tuple(kept), stack.changes)
 
     def reversing(self, catalog: Catalog, names: set[str]) -> tuple[list[str], Rewrite | None]:
         """Take off patches that no journal covers, by reversing them."""
@@ -216,7 +232,7 @@ class Installed:
 
     def _if_edited(self, status: Status) -> Status:
         """A probe cannot tell our own patch, once edited, from upstream's fix. The journal can."""
-        is_unclear = status.state in (State.UPSTREAM, State.CONFLICT) or status.edited
+        is_unclear = status.state not in (State.APPLIED, State.NEEDED) or status.edited
         if status.fix.name not in self._stored or status.outdated or not is_unclear:
             return status
         detail = "its lines were edited since `apply`, or are of another revision"
@@ -313,6 +329,22 @@ def _refuse_remnants(peeled: Tree, catalog: Catalog, going: Sequence[Fix]) -> No
             "Nothing was changed. The patches were edited, or the lines around them. "
             "Reinstall torch, or keep those fixes with --exclude.",
         )
+
+
+def _with_fix(stack: stacking.PatchStack, stored: Fix) -> stacking.PatchStack:
+    """Raises `Misfit`."""
+    stack = stack.copy()
+    for index, (variant,) in enumerate(stored.series):
+        stack.push((stored.name, index), variant)
+    return stack
+
+
+def _refitted(stored: Fix, tree: Tree, catalog: Catalog) -> Fix | None:
+    """The fix with the catalog's variants for the tree, if it goes on there with no other fix."""
+    if stored.name not in catalog.names or catalog.get(stored.name).own != stored.own:
+        return None
+    planned = plan.make(tree, catalog, [catalog.get(stored.name)])
+    return _as_planned(planned)[0] if planned.names == [stored.name] else None
 
 
 def _as_planned(planned: Plan) -> tuple[Fix, ...]:

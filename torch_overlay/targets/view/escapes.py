@@ -7,16 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from torch_overlay.errors import OverlayError
-from torch_overlay.targets.view import launchers
-
-_PYTHON = re.compile(r"(platform-)?python[\d.]*[dmt]*")
-_SHELL = re.compile(r"(ba|da|z|k)?sh|su|runuser")
+from torch_overlay.targets.view import command_lines, launchers
+from torch_overlay.targets.view.command_lines import SHELL, Call, is_python
 
 
 def refuse(command: Sequence[str], program: str | None, python: str) -> None:
     """`program` is the file that the command names, and `python` the target's interpreter."""
-    is_python = program and os.path.samefile(program, python) or _is_python(command[0])
-    if is_python and (option := _isolating(command[1:])):
+    runs_python = program and os.path.samefile(program, python) or is_python(command[0])
+    if runs_python and (option := _isolating(command[1:])):
         raise OverlayError(
             f"`python {option}` skips the start-up hook that patches torch",
             "Drop that option, or use `torch-overlay apply`.",
@@ -28,8 +26,11 @@ def refuse(command: Sequence[str], program: str | None, python: str) -> None:
         )
 
 
-def refuse_further_down(command: Sequence[str], variables: Mapping[str, str]) -> None:
-    """For what the command's own program starts, as far as the command line shows that."""
+def refuse_further_down(command: Sequence[str], variables: Mapping[str, str]) -> list[str]:
+    """For what the command's own program starts, as far as the command line shows that.
+
+    Returns a warning for each launcher that may lose the view, and may not.
+    """
     for words in _simple_commands(command):
         if found := _escape_in(words):
             raise OverlayError(
@@ -37,12 +38,23 @@ def refuse_further_down(command: Sequence[str], variables: Mapping[str, str]) ->
                 "Drop it, or use `torch-overlay apply`. Extend PYTHONPATH as in "
                 "`PYTHONPATH=$PYTHONPATH:src`.",
             )
-        for index, word in enumerate(words):
-            if found := launchers.dropping(word, words[index + 1 :], variables):
-                raise OverlayError(
-                    f"`{found}` drops PYTHONPATH, so torch would NOT be patched in what it starts",
-                    f"Put `torch-overlay run --` after `{found}`, or use `torch-overlay apply`.",
-                )
+    return list(dict.fromkeys(_judge_launchers(command_lines.calls(command), variables)))
+
+
+def _judge_launchers(calls: Sequence[Call], variables: Mapping[str, str]) -> Iterator[str]:
+    for call in calls:
+        if found := launchers.dropping(call, variables):
+            loss = f"`{found}` drops PYTHONPATH, so torch would NOT be patched in what it starts"
+            remedy = f"Put `torch-overlay run --` after `{found}`, or use `torch-overlay apply`."
+            if call.reaches_python:
+                raise OverlayError(loss, remedy)
+            yield f"warning: {loss}. Does that use torch? {remedy}"
+        elif launchers.leaves_it_behind(call, variables):
+            yield (
+                f"warning: Open MPI's `{call.program}` does not hand PYTHONPATH to other hosts, so "
+                "torch would NOT be patched there. Add `-x PYTHONPATH`, and share the cache."
+            )
+        yield from _judge_launchers(call.started, variables)
 
 
 def _simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
@@ -50,36 +62,22 @@ def _simple_commands(command: Sequence[str]) -> Iterator[Sequence[str]]:
     yield _before_the_program(command)
     is_in_a_shell = False
     for previous, word in zip(["", *command], command, strict=False):
-        is_in_a_shell |= bool(_SHELL.fullmatch(os.path.basename(previous)))
+        is_in_a_shell |= bool(SHELL.fullmatch(os.path.basename(previous)))
         if is_in_a_shell and re.fullmatch(r"-[a-z]*c", previous):
-            for words in _split(word):
+            for words in command_lines.split(word):
                 if any(map(_may_run_python, words)):  # a script also does other things
                     yield from _simple_commands(words)
 
 
 def _may_run_python(word: str) -> bool:
-    if any(map(_is_python, word.split())) or _SHELL.fullmatch(os.path.basename(word)):
+    if any(map(is_python, word.split())) or SHELL.fullmatch(os.path.basename(word)):
         return True
     return bool(re.search(r"PYTHONPATH|\.(py|sh)\b|\b(torchrun|srun|sbatch)\b", word))
 
 
-def _split(script: str) -> Iterator[list[str]]:
-    lexer = shlex.shlex(script, posix=True, punctuation_chars=";&|()\n")
-    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
-    words: list[str] = []
-    with suppress(ValueError):  # an open quote is for the shell to report
-        for word in lexer:
-            if word.strip(";&|()\n"):
-                words.append(word)
-            else:
-                yield words
-                words = []
-    yield words
-
-
 def _before_the_program(words: Sequence[str]) -> Sequence[str]:
     for index, word in enumerate(words):
-        if _is_python(word):
+        if is_python(word):
             return [*words[: index + 1], *filter(None, [_isolating(words[index + 1 :])])]
         if word.endswith(".py") or os.path.basename(word) in ("torchrun", "echo"):
             return words[:index]
@@ -93,14 +91,10 @@ def _first_line(program: str) -> list[str]:
     return []
 
 
-def _is_python(word: str) -> bool:
-    return bool(_PYTHON.fullmatch(os.path.basename(word)))
-
-
 def _escape_in(words: Sequence[str]) -> str:
     for index, word in enumerate(words):
         rest = words[index + 1 :]
-        if _is_python(word) and (option := _isolating(rest)):
+        if is_python(word) and (option := _isolating(rest)):
             return f"`python {option}`"
         if word.startswith("PYTHONPATH=") and not re.search(r"\$\{?PYTHONPATH", word):
             return f"`{word}`"

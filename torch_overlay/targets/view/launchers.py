@@ -1,8 +1,9 @@
 """Programs that start a command without the environment that carries the view."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
+
+from torch_overlay.targets.view.command_lines import Call
 
 _ELSEWHERE = {  # each with the subcommands that start something; none stands for any use
     "ssh": (),
@@ -23,12 +24,29 @@ _CLEAN_OPTIONS = {
     "apptainer": ("-e", "--cleanenv", "-C", "--containall"),
     "singularity": ("-e", "--cleanenv", "-C", "--containall"),
 }
+_HANDED_ON = re.compile(r".*PYTHONPATH=.*\$\{?PYTHONPATH.*|--preserve-env=.*\bPYTHONPATH\b.*")
+_HOSTS = re.compile(r"-H|--?(hosts?|hostfile|machinefile)")
+_LOCAL = re.compile(r"(localhost|127\.0\.0\.1)(:\d+)?")
 
 
-def dropping(word: str, arguments: Sequence[str], variables: Mapping[str, str]) -> str:
-    """How the program that `word` names would drop PYTHONPATH. Empty if it would not."""
-    program = os.path.basename(word)
-    if any(re.match(r"PYTHONPATH=.*\$\{?PYTHONPATH", argument) for argument in arguments):
+def leaves_it_behind(call: Call, variables: Mapping[str, str]) -> bool:
+    """Whether it is an MPI launcher that names other hosts, and does not export PYTHONPATH."""
+    if call.program not in ("mpirun", "mpiexec"):
+        return False
+    exports = (*call.arguments, variables.get("OMPI_MCA_mca_base_env_list", ""))
+    if any(re.search(r"PYTHONPATH|-g?envall", word) for word in exports):
+        return False
+    words = [part for word in call.arguments for part in word.split("=", 1)]
+    for option, hosts in zip(words, words[1:], strict=False):
+        if _HOSTS.fullmatch(option) and not all(map(_LOCAL.fullmatch, hosts.split(","))):
+            return True
+    return False
+
+
+def dropping(call: Call, variables: Mapping[str, str]) -> str:
+    """How the call would drop PYTHONPATH. Empty if it would not."""
+    program, arguments = call.program, call.arguments
+    if any(map(_HANDED_ON.fullmatch, _with_env(call))):
         return ""  # it is handed on in so many words
     if program in ("sudo", "doas"):  # even `sudo -E` drops it
         return program
@@ -41,6 +59,12 @@ def dropping(word: str, arguments: Sequence[str], variables: Mapping[str, str]) 
         if option in arguments:
             return f"{program} {option}"
     return ""
+
+
+def _with_env(call: Call) -> list[str]:
+    """Its arguments, and those of an `env` that it starts."""
+    inner = [word for each in call.started if each.program == "env" for word in each.arguments]
+    return [*call.arguments, *inner]
 
 
 def _narrow_export(program: str, arguments: Sequence[str], variables: Mapping[str, str]) -> str:

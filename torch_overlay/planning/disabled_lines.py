@@ -1,0 +1,86 @@
+"""Finds lines of a patch that are in their place, but commented out or at another depth."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+from torch_overlay.patchset.diffs import Edit, split_lines
+from torch_overlay.patchset.fixes import Variant
+from torch_overlay.planning import code, locating, sites
+from torch_overlay.planning.applying import plain
+from torch_overlay.planning.stock import is_stock
+from torch_overlay.planning.trees import Tree
+
+
+def first_in(tree: Tree, variants: Sequence[Variant]) -> tuple[Variant, str] | None:
+    """The variant that has such a line in the tree, and where that is."""
+    for variant in variants:
+        for diff in variant.diffs:
+            content = tree.read(diff.path)
+            if not content or not diff.path.endswith(".py") or is_stock(content):
+                continue
+            text = plain(content)
+            for site in (site for hunk in diff.hunks for site in sites.of_hunk(text, hunk)):
+                if number := _disabled_line(site, variants):
+                    return variant, f"{diff.path}: line {number} is commented out or reindented"
+    return None
+
+
+def _disabled_line(site: sites.Site, variants: Sequence[Variant]) -> int:
+    """Its number, or 0."""
+    new = split_lines(site.edit.new)
+    if not all(locating.has(site.text, _words(line)) for line in new if not _is_note(line)):
+        return 0
+    above, added, below = _code_around(site.undoing, site.edit.new)
+    wanted = [*above, *added, *below]
+    lines = split_lines(site.text)
+    for numbers in _places(site.text, wanted) if added else ():
+        differing = [n for n, line in zip(numbers, wanted, strict=True) if lines[n] != line]
+        ours = [n for n in numbers[len(above) : len(above) + len(added)] if n in differing]
+        is_all_moved = len(differing) == len(wanted) and not any(_is_note(lines[n]) for n in ours)
+        if not ours or is_all_moved:
+            continue
+        if _is_in_a_hunk(b"".join(lines[numbers[0] : numbers[-1] + 1]), variants):
+            continue  # the code before the patch, or another variant's
+        mended = list(lines)
+        for number, line in zip(numbers, wanted, strict=True):
+            mended[number] = line
+        meant = code.meaning(b"".join(mended))
+        if meant and meant != code.meaning(site.text):
+            return ours[0] + 1
+    return 0
+
+
+def _code_around(undoing: Edit, new: bytes) -> Iterator[list[bytes]]:
+    above, below = sites.nearest_context(undoing)
+    for part in (above, new, below):
+        yield [line for line in split_lines(part) if not _is_note(line)]
+
+
+def _places(text: bytes, wanted: Sequence[bytes]) -> Iterator[list[int]]:
+    """The indices of each run of lines with those words, with any other comments between."""
+    words = list(map(_words, wanted))
+    rows = [(n, said) for n, said, is_note in _rows(text) if not is_note or said in words]
+    for start, (_, said) in enumerate(rows):
+        if said == words[0]:
+            run = rows[start : start + len(words)]
+            if [each for _, each in run] == words:
+                yield [n for n, _ in run]
+
+
+@lru_cache(maxsize=64)
+def _rows(text: bytes) -> list[tuple[int, bytes, bool]]:
+    return [(n, _words(line), _is_note(line)) for n, line in enumerate(split_lines(text))]
+
+
+def _is_in_a_hunk(lines: bytes, variants: Sequence[Variant]) -> bool:
+    hunks = (hunk for variant in variants for diff in variant.diffs for hunk in diff.hunks)
+    return any(locating.occurrences(side, lines) for h in hunks for side in (h.before, h.after))
+
+
+def _words(line: bytes) -> bytes:
+    return line.lstrip(b" \t#").rstrip()
+
+
+def _is_note(line: bytes) -> bool:
+    """A comment or a blank line."""
+    return line.lstrip()[:1] in (b"", b"#")
