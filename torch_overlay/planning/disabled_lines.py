@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from torch_overlay.patchset.diffs import Edit, split_lines
+from torch_overlay.patchset.diffs import Edit, Hunk, split_lines
 from torch_overlay.patchset.fixes import Variant
 from torch_overlay.planning import code, locating, sites
 from torch_overlay.planning.applying import plain
@@ -13,27 +13,39 @@ from torch_overlay.planning.trees import Tree
 
 def first_in(tree: Tree, variants: Sequence[Variant]) -> tuple[Variant, str] | None:
     """The variant that has such a line in the tree, and where that is."""
+    seen: set[int] = set()  # variants share most of their diffs
     for variant in variants:
-        for diff in variant.diffs:
+        for diff in (diff for diff in variant.diffs if id(diff) not in seen):
+            seen.add(id(diff))
             content = tree.read(diff.path)
             if not content or not diff.path.endswith(".py") or is_stock(content):
                 continue
             text = plain(content)
-            for site in (site for hunk in diff.hunks for site in sites.of_hunk(text, hunk)):
+            hunks = (hunk for hunk in diff.hunks if _may_be_on(text, hunk))
+            for site in (site for hunk in hunks for site in sites.of_hunk(text, hunk)):
                 if number := _disabled_line(site, variants):
                     return variant, f"{diff.path}: line {number} is commented out or reindented"
     return None
 
 
+def _may_be_on(text: bytes, hunk: Hunk) -> bool:
+    """A quick look, which spares most searches."""
+    edits = (edit for edit in hunk.edits if edit.new)
+    return any(_has_words(text, split_lines(edit.new)) for edit in edits)
+
+
+def _has_words(text: bytes, lines: Sequence[bytes]) -> bool:
+    return all(locating.has(text, _words(line)) for line in lines if not _is_note(line))
+
+
 def _disabled_line(site: sites.Site, variants: Sequence[Variant]) -> int:
     """Its number, or 0."""
-    new = split_lines(site.edit.new)
-    if not all(locating.has(site.text, _words(line)) for line in new if not _is_note(line)):
-        return 0
     above, added, below = _code_around(site.undoing, site.edit.new)
     wanted = [*above, *added, *below]
+    if not added or not _has_words(site.text, wanted):
+        return 0
     lines = split_lines(site.text)
-    for numbers in _places(site.text, wanted) if added else ():
+    for numbers in _places(site.text, wanted):
         differing = [n for n, line in zip(numbers, wanted, strict=True) if lines[n] != line]
         ours = [n for n in numbers[len(above) : len(above) + len(added)] if n in differing]
         is_all_moved = len(differing) == len(wanted) and not any(_is_note(lines[n]) for n in ours)

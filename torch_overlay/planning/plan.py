@@ -204,11 +204,11 @@ class _Planner:
                 yield Status(fix, State.APPLIED)
 
     def add(self, fix: Fix) -> Status:
-        if fix.name in self.outdated:
-            return as_outdated(fix.name, self.catalog)
         patches = [preferred(patch, self.version) for patch in fix.series]
         if disabled := self._disabled(fix, patches):
             return disabled
+        if fix.name in self.outdated:
+            return as_outdated(fix.name, self.catalog)
         there = {n: self._there((fix.name, n), patch) for n, patch in enumerate(patches)}
         on = {n: found for n, found in there.items() if found}
         self.stack.on |= {(fix.name, n): variant for n, (variant, _) in on.items()}

@@ -75,9 +75,9 @@ def with_a_line_disabled(case, disable, seed):
         lines = text.splitlines(keepends=True)
         lines[number] = disable(lines[number])
         changed = b"".join(lines)
-        if code.only(changed) != code.only(text) and (meaning := code.meaning(changed)):
-            if meaning != code.meaning(text):
-                yield ChangedTree(case.patched, {path: changed}), (path, number + 1)
+        is_code = code.only(changed) != code.only(text)
+        if is_code and code.meaning(changed) not in ("", code.meaning(text)):
+            yield ChangedTree(case.patched, {path: changed}), (path, number + 1)
 
 
 @FIXES
