@@ -23,7 +23,7 @@ def computed():
 
 
 def found(output, start=0):
-    return [id(each) for each in find_hidden_outputs(output, start, "FSDP")]
+    return [id(each) for each in find_hidden_outputs(output, start, False)]
 
 
 @pytest.mark.parametrize("name", KINDS | MORE_KINDS)

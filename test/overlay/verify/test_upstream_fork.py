@@ -52,7 +52,7 @@ def test_every_fix_fits(release_sources, release, keeps_imports):
     states = {s.fix.name: s.state.value for s in planned.statuses}
     on_stock = {s.fix.name: s.state.value for s in plan.make(stock, catalog.load()).statuses}
     assert states == on_stock | {"fsdp2-dataclass": "upstream"}
-    assert b"copy_containers(" in planned.changes[COMMON]
+    assert b"get_fields" in planned.changes[COMMON]
     assert list(fitting.once_applied(release, fork, catalog.load(), planned)) == []
 
 
