@@ -66,6 +66,8 @@ def _fits(diff: FileDiff, content: bytes, neighbours: Neighbours) -> bool:
 
 def _is_disturbed(hunk: Hunk, text: bytes, expected: set[bytes], neighbours: Neighbours) -> bool:
     """Whether the hunk's lines stand together, but for some that no patch knows of."""
+    if hunk.scope.startswith(b"def ") and not locating.has(text, hunk.scope):
+        return False  # it was written for a release that has that function
     old = hunk.old_lines
     if sum(not locating.has(text, x) and x not in neighbours.removed for x in old) > _MOST_LOST:
         return False
