@@ -21,7 +21,9 @@ class TestDCPFSDPBroadcast(DTensorTestBase):
     def test_two_fsdp_groups(self):
         group, _ = dist.new_subgroups(2)
         module = nn.Linear(4, 4).to(self.device_type)
-        model = FSDP(module, group, device_id=module.weight.device)
+        model = FSDP(
+            module, group, device_id=module.weight.device, use_orig_params=True
+        )
         optimizer = torch.optim.AdamW(model.parameters())
         options = StateDictOptions(full_state_dict=True)
         saved = get_optimizer_state_dict(model, optimizer, options=options)
