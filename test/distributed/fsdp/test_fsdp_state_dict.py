@@ -110,7 +110,14 @@ def test_sharded_state_dict_within_memory_budget(world):
     assert sharded.peak_bytes <= budget, (
         f"the sharded state dict took {sharded.peak_bytes} bytes, over the budget of {budget:.0f}"
     )
-    assert_holds(state, reference)
+    assert_holds(state, reference, ordered=False)
+
+
+@pytest.mark.ranks(2)
+def test_nested_keys_keep_their_order(world):
+    """Upstream's gathering in the post hook reorders them, and sharded-state-dict-keys mends it."""
+    model, reference = nested_twins(world, lambda: Level(8))
+    assert_holds(sharded_state_dict(model), reference)
 
 
 @pytest.mark.ranks(2)

@@ -175,7 +175,10 @@ class Distilling(nn.Module):
 
 
 def distilling(world, container, *, has_head):
-    if container is Plain and releases.RELEASE >= (2, 12):
+    is_picked = releases.find(  # by a fork: our form of the fix does not import it there
+        "collect_grad_tensors", "torch.distributed.fsdp._fully_shard._fsdp_param_group"
+    )
+    if container is Plain and (releases.RELEASE >= (2, 12) or is_picked):
         pytest.skip("upstream's own fix breaks this job")
     model, reference = twin_models(lambda: Distilling(container, has_head), device=world.device)
     shard(model, world.mesh, list(model.blocks))
