@@ -45,10 +45,11 @@ def test_save_turns_one_into_files_that_git_takes(last_release, woven, tmp_path)
         return [plan.make(fitting.stock(r), loaded, [fix]).changes for r in versions.RELEASES]
 
     before, own = results(), ("--patches", tmp_path / required, "--patches", woven)
-    overlay("edit", "2.10", WITH_A_MODULE, *own, "--out", tmp_path / "tree")
-    overlay("save", tmp_path / "tree")
-    shutil.rmtree(tmp_path / "tree")
-    assert results() == before
+    for release, name in (("2.10", WITH_A_MODULE), ("2.5", required)):  # git needs both plain
+        overlay("edit", release, name, *own, "--out", tmp_path / "tree")
+        overlay("save", tmp_path / "tree")
+        shutil.rmtree(tmp_path / "tree")
+        assert results() == before
     others = {path.name for path in woven.iterdir() if not versions.numbers(path.name)[1:]}
     assert others == {"fix.toml", "fork_check.py"}
     loaded = catalog.load([tmp_path / required, woven])

@@ -10,7 +10,7 @@ from torch_overlay.branches.branch_work import BranchWork
 from torch_overlay.branches.entries import Entries
 from torch_overlay.branches.fix_commits import Committer
 from torch_overlay.branches.outcomes import BranchOutcome
-from torch_overlay.branches.pick import presence
+from torch_overlay.branches.pick import earlier_picks
 from torch_overlay.branches.pick.changes import Change, Progress, about
 from torch_overlay.branches.pick.earlier_commits import Search
 from torch_overlay.branches.removal import orphans, reasons, removals
@@ -70,8 +70,8 @@ class Pick(BranchWork[PickOutcome]):
         """Commit the change, unless the branch has it. Returns the files that stop it."""
         head = git.text("rev-parse", "HEAD")
         change.start, change.parent = change.start or head, ""
-        standing = presence.standing_commit(self.repository, change.origin, head)
-        if standing and presence.is_in_force(git, standing, change.origin, head):
+        standing = earlier_picks.standing_commit(self.repository, change.origin, head)
+        if standing and earlier_picks.is_in_force(git, standing, change.origin, head):
             self._note_present(change, standing)
             return []
         theirs = entries.sides(git, f"{change.source}^", change.source)
