@@ -75,7 +75,7 @@ def describe(requested: str, use_standin: bool) -> Environment:
     build = "rocm" if torch.version.hip else "cuda" if torch.version.cuda else "cpu"
     machine = seating.Machine(build)
     if build != "cpu" and requested not in ("cpu", "sim"):
-        gpus, trouble = _ask_runtime()
+        gpus, free_memory, trouble = _ask_runtime()
         is_bad_fork = "forked subprocess" in trouble and torch.cuda.device_count()
         if is_bad_fork or (trouble and fork_safety.has_started_driver()):
             # "auto" must not take this for having no GPU.
@@ -84,6 +84,7 @@ def describe(requested: str, use_standin: bool) -> Environment:
             machine,
             gpus=gpus,
             trouble=trouble,
+            free_memory=free_memory,
             nccl=torch.distributed.is_nccl_available(),
             can_share=bool(gpus) and not gloo_probe.gaps(),
             visibility=tuple(
@@ -107,18 +108,20 @@ def describe(requested: str, use_standin: bool) -> Environment:
     )
 
 
-def _ask_runtime() -> tuple[tuple[str, ...], str]:
-    """List the GPUs from a throwaway child, since a process that has done so cannot fork.
+def _ask_runtime() -> tuple[tuple[str, ...], int, str]:
+    """The GPUs' names and free memory, from a child, since a process that asks cannot fork.
 
     The vendor's runtime applies the visibility variables, just as it will in the ranks.
     """
     import torch
 
-    def names() -> tuple[str, ...]:
+    def survey() -> tuple[tuple[str, ...], int]:
         torch.cuda.init()
-        return tuple(map(torch.cuda.get_device_name, range(torch.cuda.device_count())))
+        indices = range(torch.cuda.device_count())
+        free = [torch.cuda.mem_get_info(index)[0] for index in indices]
+        return tuple(map(torch.cuda.get_device_name, indices)), min(free, default=0)
 
     try:
-        return forking.ask_children([names], _PATIENCE)[0], ""
+        return *forking.ask_children([survey], _PATIENCE)[0], ""
     except forking.NoAnswer as error:
-        return (), str(error)
+        return (), 0, str(error)

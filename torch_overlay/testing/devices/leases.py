@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import hashlib
+import itertools
 import os
 import socket
 import time
@@ -27,10 +28,11 @@ def _claim(name: str) -> socket.socket | None:
 
 
 @contextlib.contextmanager
-def lease(pool: str, total: int, count: int) -> Iterator[list[int]]:
-    """Wait for ``count`` of the pool's ``total`` GPUs, and hold them.
+def lease(pool: str, total: int, count: int, depth: int = 1) -> Iterator[list[int]]:
+    """Wait for a place on ``count`` of the pool's ``total`` GPUs, and hold them.
 
-    Only the worker at the turnstile gathers GPUs. So two never each hold half of what they
+    Each GPU has ``depth`` places, and an idle GPU is taken before one that has to be shared.
+    Only the worker at the turnstile gathers places. So two never each hold half of what they
     need, and a stream of small tests cannot starve a large one that has reached it.
     """
     if count > total:
@@ -41,8 +43,10 @@ def lease(pool: str, total: int, count: int) -> Iterator[list[int]]:
             time.sleep(POLL)
         with turnstile:
             while True:
-                for gpu in range(total):
-                    if len(held) < count and (claim := _claim(f"{pool}/{gpu}")):
+                for place, gpu in itertools.product(range(depth), range(total)):
+                    if len(held) == count or gpu in held:
+                        continue
+                    if claim := _claim(f"{pool}/{gpu}/{place}"):
                         claims.enter_context(claim)
                         held.append(gpu)
                 if len(held) == count:

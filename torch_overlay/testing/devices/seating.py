@@ -8,6 +8,7 @@ from dataclasses import dataclass
 CHOICES = ("auto", "cpu", "sim", "cuda", "rocm")
 SIM_BACKEND = "simccl"
 VISIBILITY_VARIABLES = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+MEMORY_OF_A_TEST = 4 << 30  # four ranks on one GPU, each with its context and workspaces
 _CANNOT_SHARE = (
     "needs {size} GPUs, found {count}, and this torch's gloo lacks the collectives for ranks to"
     " share one"
@@ -32,6 +33,7 @@ class Machine:
     can_share: bool = False  # gloo has the collectives that FSDP needs
     visibility: tuple[str, ...] = ()  # "VARIABLE=value", for messages
     trouble: str = ""  # what the runtime said if it could not start
+    free_memory: int = 0  # in bytes, on the GPU that has least
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,10 @@ def gpus_needed(device: str, machine: Machine, size: int) -> int:
     if count < size and not machine.can_share:
         raise TooFewDevices(_CANNOT_SHARE.format(size=size, count=count))
     return min(size, count)
+
+
+def tests_per_gpu(free_memory: int) -> int:
+    return max(1, free_memory // MEMORY_OF_A_TEST)
 
 
 def place(machine: Machine, size: int, booked: Sequence[int]) -> Placement:

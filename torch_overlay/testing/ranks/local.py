@@ -49,7 +49,8 @@ class LocalStarter:
         worker = getattr(item.config, "workerinput", {})
         pool = item.config.getoption("ranks_pool") or worker.get("testrunuid")
         if count and pool:
-            booked = cleanup.enter_context(lease(pool, len(machine.gpus), count))
+            depth = seating.tests_per_gpu(machine.free_memory)
+            booked = cleanup.enter_context(lease(pool, len(machine.gpus), count, depth))
         return seating.place(machine, size, booked)
 
 
