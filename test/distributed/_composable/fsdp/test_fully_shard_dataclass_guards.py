@@ -11,6 +11,7 @@ from container_models import Relay, relay_loss, shard_with
 from container_stores import States, scripted
 from habit_jobs import ones, unit
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from torch_overlay.testing import releases
 from torch_overlay.testing.twins import (
@@ -174,12 +175,16 @@ class Distilling(nn.Module):
         return self.container(value=[hidden, (hidden - target).square().mean()])
 
 
-def distilling(world, container, *, has_head):
+def skip_upstreams_fix(container):
     is_picked = releases.find(  # by a fork: our form of the fix does not import it there
         "collect_grad_tensors", "torch.distributed.fsdp._fully_shard._fsdp_param_group"
     )
     if container is Plain and (releases.RELEASE >= (2, 12) or is_picked):
         pytest.skip("upstream's own fix breaks this job")
+
+
+def distilling(world, container, *, has_head):
+    skip_upstreams_fix(container)
     model, reference = twin_models(lambda: Distilling(container, has_head), device=world.device)
     shard(model, world.mesh, list(model.blocks))
     return model, reference
@@ -343,4 +348,73 @@ def test_a_probe_has_its_own_backward(world, container):
     for each in (model, reference):
         for output in each(ones(world)).value:
             output.square().mean().backward()
+    assert_same_gradients(model, reference)
+
+
+class Opaque:
+    def __init__(self, value):
+        self.value = value
+
+
+class Boxing(nn.Linear):
+    def __init__(self, container):
+        super().__init__(WIDTH, WIDTH)
+        self.container = container
+
+    def forward(self, x):
+        return self.container(value=super().forward(x).tanh())
+
+
+class Recomputing(nn.Module):
+    """The root needs its own weight after the block's nested backward has ended."""
+
+    def __init__(self, container):
+        super().__init__()
+        self.first, self.stem = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.block = Boxing(container)
+
+    def forward(self, x):
+        hidden = self.stem(self.first(x))
+        return Opaque(checkpoint(lambda h: self.block(h).value, hidden, use_reentrant=True))
+
+
+@pytest.mark.skipif(releases.RELEASE < (2, 4), reason="it takes every output for a tensor")
+@pytest.mark.filterwarnings("ignore:FSDP found no tensor")
+@pytest.mark.parametrize("container", [Plain, types.SimpleNamespace])
+def test_a_nested_backward_leaves_the_root_unsharded(world, container):
+    skip_upstreams_fix(container)
+    model, reference = twin_models(lambda: Recomputing(container), device=world.device)
+    shard(model, world.mesh, [model.first, model.block], reshard_after_forward=False)
+    for each in (model, reference):
+        each(ones(world)).value.square().mean().backward()
+    assert_same_gradients(model, reference)
+
+
+class Gated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gate, self.expert = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, x):
+        scores = self.gate(x)
+        balance = scores.square().mean()
+        return self.expert(scores), Plain(balance)
+
+
+@releases.needs_release((2, 5), "FSDP2 has no explicit prefetch")
+def test_one_rank_uses_a_further_output_of_a_unit_that_prefetches(world):
+    skip_upstreams_fix(Plain)
+    model, reference = twin_models(
+        lambda: nn.Sequential(nn.Linear(WIDTH, WIDTH), Gated()), device=world.device
+    )
+    shard(model, world.mesh, [model[0], model[1].expert, model[1]])
+    model[1].set_modules_to_backward_prefetch([model[1].expert])
+
+    def loss(module, rank):
+        hidden, balance = module(ones(world) + rank)
+        return hidden.square().mean() + balance.value if rank else hidden.square().mean()
+
+    loss(model, world.rank).backward()
+    for rank in range(world.size):
+        (loss(reference, rank) / world.size).backward()
     assert_same_gradients(model, reference)
