@@ -4,6 +4,7 @@ from pathlib import Path
 
 FILE = Path(__file__).with_name("outcomes.txt")
 RELEASE, SEEDS = "2.10", 100
+HARD_SEEDS = (216, 611, 939, 1589, 1956)  # Each has found a fault in a container fix.
 _HEAD = (
     f"# seed, stock, default, all: on torch {RELEASE}. scripts/generate-jobs --pin writes this.\n"
 )

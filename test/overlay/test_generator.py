@@ -69,6 +69,13 @@ def test_no_fix_breaks_a_job(comparison, jobs):
     assert found == []
 
 
+@pytest.mark.parametrize("seed", pins.HARD_SEEDS)
+def test_no_fix_breaks_a_hard_job(comparison, seed):
+    spec = draws.draw(seed, comparison.menu)
+    for name, run in comparison.patched(spec, ["default", "all"]).items():
+        assert list(comparison.faults(spec, name, run)) == []
+
+
 def test_each_seed_has_its_pinned_outcome(comparison, jobs):
     found = {seed: list(comparison.outcomes(*job).values()) for seed, job in enumerate(jobs)}
     assert found == pins.read(), "if the change is meant, run scripts/generate-jobs --pin"
