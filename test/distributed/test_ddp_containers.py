@@ -205,6 +205,16 @@ def test_a_second_backward_from_a_namespace_stays_an_error(world):
         second.value.sum().backward()
 
 
+@pytest.mark.parametrize("kind", ["namespace", "registered"])
+def test_a_backward_for_each_of_two_forwards_stays_an_error(world, kind):
+    kind = KINDS[kind]
+    model, _ = ddp_twins(world, lambda: Relay(kind), "find_unused")
+    losses = [through(kind)(model, ones(world), world.rank) for _ in range(2)]
+    with pytest.raises(RuntimeError, match="Expected one backward|ready only once"):
+        for loss in losses:
+            loss.backward()
+
+
 @pytest.mark.parametrize("kind", ["dataclass", "namespace"])
 def test_a_discriminator_is_frozen_for_the_generators_step(world, kind):
     kind = KINDS[kind]

@@ -418,3 +418,31 @@ def test_one_rank_uses_a_further_output_of_a_unit_that_prefetches(world):
     for rank in range(world.size):
         (loss(reference, rank) / world.size).backward()
     assert_same_gradients(model, reference)
+
+
+class Penalised(nn.Module):
+    """Its first output comes straight from its inner unit, and its second is computed after."""
+
+    def __init__(self):
+        super().__init__()
+        self.stem, self.inner = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, x):
+        hidden = self.inner(self.stem(x).tanh())
+        return hidden, Plain(hidden.square().mean())
+
+
+@pytest.mark.skipif(releases.RELEASE < (2, 4), reason="it takes every output for a tensor")
+def test_one_rank_uses_a_further_output_of_a_nested_unit(world):
+    skip_upstreams_fix(Plain)
+    model, reference = twin_models(lambda: nn.Sequential(Penalised()), device=world.device)
+    shard(model, world.mesh, [model[0].inner, model[0]])
+
+    def loss(module, rank):
+        hidden, penalty = module(ones(world).requires_grad_() + rank)
+        return hidden.sum() + penalty.value if rank else hidden.sum()
+
+    loss(model, world.rank).backward()
+    for rank in range(world.size):
+        (loss(reference, rank) / world.size).backward()
+    assert_same_gradients(model, reference)
