@@ -45,6 +45,23 @@ def test_each_of_our_fixes_says_when_it_acts_or_what_it_changes(fix):
         assert folders.load(fix.folder).changes, "it requires an opt-in fix, so it needs `changes`"
 
 
+def table_of(install, command):
+    return install.succeed(command, "--all", *["--verbose"] * (command == "status")).stdout
+
+
+def test_status_counts_by_area_and_names_only_what_needs_attention(install):
+    install.succeed("apply", "fsdp2-divide-factor", "fsdp2-tied-weights")
+    text = install.succeed("status", env={"COLUMNS": "80"}).stdout
+    assert max(map(len, text.splitlines()[1:])) <= 80
+    fixes = json.loads(install.succeed("status", "--json").stdout)["fixes"]
+    needed = [fix for fix in fixes if fix["state"] == "needed"]
+    words = set(text.replace(",", " ").split())
+    shown = {fix["name"] for fix in fixes} & words
+    assert shown == {fix["name"] for fix in needed} | {"fsdp2-tied-weights"}
+    (row,) = (line.split() for line in text.splitlines() if line.startswith("FSDP2 "))
+    assert row[1:3] == [str(sum(fix["area"] == "FSDP2" for fix in needed)), "2"]
+
+
 @pytest.mark.parametrize("command", ["list", "status"])
 def test_the_safe_fixes_are_shown_and_the_others_are_pointed_to(install, command):
     text = install.succeed(command).stdout
@@ -56,7 +73,7 @@ def test_the_safe_fixes_are_shown_and_the_others_are_pointed_to(install, command
 
     fixes = json.loads(install.succeed(command, "--all", "--json").stdout)["fixes"]
     assert [fix["name"] for fix in fixes if not fix["safe"]] == OPT_IN
-    rows = [line.split() for line in install.succeed(command, "--all").stdout.splitlines()]
+    rows = [line.split() for line in table_of(install, command).splitlines()]
     assert {row[0] for row in rows if "opt-in" in row[1:3]} == set(OPT_IN)
 
 
@@ -183,7 +200,7 @@ def test_export_and_backport_take_the_safe_fixes(repo, chain, tmp_path):
 def test_what_is_needed_comes_first_by_area(install):
     install.succeed("apply", "fsdp2-divide-factor")
     for command in ("list", "status"):
-        text = install.succeed(command, "--all").stdout
+        text = table_of(install, command)
         headings = [line for line in text.splitlines() if line.endswith(":")]
         areas = ["FSDP2", "FSDP1", "DDP", "checkpoints", "containers"]
         assert headings[:6] == [*(f"{area}, to be mended:" for area in areas), "FSDP2:"]

@@ -1,12 +1,14 @@
 """The catalog as a table: what a torch needs comes first, and each area stands together."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from torch_overlay.patchset.fixes import AREAS, Fix
-from torch_overlay.planning.plan import Status
+from torch_overlay.planning.plan import State, Status
 from torch_overlay.system import console
 
 _Row = tuple[str, ...]
+_FEW = 4
 
 
 def show_states(statuses: Sequence[Status]) -> None:
@@ -16,6 +18,50 @@ def show_states(statuses: Sequence[Status]) -> None:
     }
     wanted = {s.fix.name for s in statuses if s.is_wanting}
     _show([], [s.fix for s in statuses], rows, wanted)
+
+
+def show_overview(statuses: Sequence[Status]) -> None:
+    """Counts by area, and then only the fixes that need attention."""
+    states = [state for state in State if any(s.state is state for s in statuses)]
+    areas = _areas(status.fix for status in statuses)
+    rows = [["", *(state.value for state in states)]]
+    for area in areas:
+        counts = Counter(s.state for s in statuses if s.fix.area == area)
+        rows.append([area, *(str(counts[state] or "-") for state in states)])
+    console.say("")
+    console.table(rows)
+    troubled = [s for s in statuses if s.outdated or s.state in (State.CONFLICT, State.WITHDRAWN)]
+    needed = [s.fix for s in statuses if s.state is State.NEEDED and s not in troubled]
+    opt_in = [s.fix for s in statuses if s.state is State.APPLIED and not s.fix.is_safe]
+    _show_names("Needed, for a silently wrong result:", [fix for fix in needed if fix.silent])
+    _show_names("Needed, for a crash, hang or leak:", [fix for fix in needed if not fix.silent])
+    _show_names("Opt-in, and applied:", opt_in)
+    if troubled:
+        console.say("\nTo look at:")
+    for status in troubled:
+        console.paragraph(f"{status.fix.name} ({status.state.value}): {status.detail}", "  ")
+    console.say("\n`--verbose` lists each fix, and `torch-overlay show FIX` explains one.")
+
+
+def in_brief(fixes: Sequence[Fix]) -> str:
+    """A few fixes by name, and more by area."""
+    if len(fixes) <= _FEW:
+        return ", ".join(fix.name for fix in fixes)
+    counts = Counter(fix.area for fix in fixes)
+    return f"{len(fixes)} fixes ({', '.join(f'{area} {counts[area]}' for area in _areas(fixes))})"
+
+
+def _areas(fixes: Iterable[Fix]) -> list[str]:
+    found = {fix.area for fix in fixes}
+    return [area for area in AREAS if area in found] + sorted(found.difference(AREAS))
+
+
+def _show_names(heading: str, fixes: Sequence[Fix]) -> None:
+    if fixes:
+        console.say(f"\n{heading}")
+    for area in _areas(fixes):
+        names = sorted(fix.name for fix in fixes if fix.area == area)
+        console.paragraph(f"{area}: {', '.join(names)}", "  ")
 
 
 def show_catalog(fixes: Sequence[Fix], wanted: Collection[str]) -> None:

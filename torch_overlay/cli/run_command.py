@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from torch_overlay.cli import choice_output, documents, options
+from torch_overlay.cli import choice_output, documents, listing, options
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset.catalog import Catalog, Choice
 from torch_overlay.planning import plan
@@ -46,14 +46,17 @@ def run(args: argparse.Namespace) -> int:
     choice_output.note_opt_in(args, catalog, choice, planned)
     for remark in viewed.remarks:
         console.note(remark)
-    names = ", ".join(planned.names) or ("no fix" if args.stock else "no further fix")
+    nothing = "no fix" if args.stock else "no further fix"
     if args.json:
         fixes = (status.as_json() for status in planned.statuses)
         documents.show(torch.version, torch.path, fixes, **options.simulated(args))
     if args.dry_run:
-        console.note(f"would run on torch {torch.version} with {names}")
+        console.note(
+            f"would run on torch {torch.version} with {', '.join(planned.names) or nothing}"
+        )
         return 0
-    console.note(f"torch-overlay: torch {torch.version} with {names}")
+    added = listing.in_brief([catalog.get(name) for name in planned.names])
+    console.note(f"torch-overlay: torch {torch.version} with {added or nothing}")
     try:
         if view := views.create_in_cache(torch.root, changes):
             handover.become(command, _with_view(view, variables, changes))

@@ -13,6 +13,7 @@ def register(commands: options.Commands) -> None:
     parser.add_argument(
         "--check", action="store_true", help="exit 1 if a fix is needed, outdated or in conflict"
     )
+    parser.add_argument("-v", "--verbose", action="store_true", help="a row for each fix")
 
 
 def status(args: argparse.Namespace) -> int:
@@ -27,6 +28,9 @@ def status(args: argparse.Namespace) -> int:
         documents.show(target.version, target.path, entries, **documents.not_shown(hidden))
     else:
         console.say(f"torch {target.version} in {target.path}")
-        listing.show_states(statuses)
+        if args.verbose or choice.names:
+            listing.show_states(statuses)
+        else:
+            listing.show_overview(statuses)
         listing.mention_opt_in(hidden, "status")
     return int(args.check and any(status.is_wanting for status in statuses))

@@ -1,7 +1,9 @@
 """Text and tables on stdout, notes on stderr."""
 
 import re
+import shutil
 import sys
+import textwrap
 from collections.abc import Mapping, Sequence
 
 
@@ -17,6 +19,19 @@ def note(text: str) -> None:
 
 def say(text: str) -> None:
     print(printable(text))
+
+
+def paragraph(text: str, indent: str = "") -> None:
+    """Wrapped to the terminal, but never inside a name."""
+    lines = textwrap.wrap(
+        printable(text),
+        shutil.get_terminal_size().columns,
+        initial_indent=indent,
+        subsequent_indent=indent + "  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    print("\n".join(lines))
 
 
 def table(rows: Sequence[Sequence[str]], headings: Mapping[int, str] | None = None) -> None:
