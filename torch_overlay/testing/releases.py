@@ -126,16 +126,14 @@ def make_mesh(device_type: str, shape: Sequence[int], names: Sequence[str] | Non
     if not HAS_DEVICE_MESH:
         pytest.skip(f"torch {torch.__version__} has no init_device_mesh")
     dim_names = None if names is None else tuple(names)
-    if device_type != "cpu" and len(shape) == 1 and torch.distributed.get_backend() == "gloo":
-        # The ranks share a GPU. A new 1-D mesh would swap gloo for NCCL, which refuses that.
-        from_group = torch.distributed.device_mesh.DeviceMesh.from_group
-        return from_group(torch.distributed.group.WORLD, device_type, mesh_dim_names=dim_names)
     return _init_device_mesh(device_type, tuple(shape), mesh_dim_names=dim_names)
 
 
 def collective_device(group: Any = None) -> torch.device:
     """Where a group takes its tensors. A CPU mesh on a GPU machine has gloo and NCCL both."""
     backend = torch.distributed.get_backend(group)
+    if backend == "undefined":  # `init_process_group` was given none
+        backend = torch.distributed.get_backend_config(group)
     if "gloo" in backend:
         return torch.device("cpu")
     kind = "sim" if "sim" in backend else "cuda"

@@ -64,8 +64,8 @@ def test_an_old_gloo_cannot_share():
         (LAPTOP, 2, [], Placement("gloo", (None, None))),
         (DGX, 2, [3, 6], Placement("nccl", (3, 6))),
         (replace(DGX, nccl=False), 2, [0, 1], Placement("gloo", (0, 1))),
-        (DESKTOP, 2, [0], Placement("gloo", (0, 0))),
-        (INSTINCT, 6, [0, 1, 2, 3], Placement("gloo", (0, 1, 2, 3, 0, 1))),
+        (DESKTOP, 2, [0], Placement("gloo", (0, 0), is_shared=True)),
+        (INSTINCT, 6, [0, 1, 2, 3], Placement("gloo", (0, 1, 2, 3, 0, 1), is_shared=True)),
     ],
 )
 def test_place(machine, size, booked, placement):
@@ -84,6 +84,6 @@ def test_small_tests_cross_nodes(size, chosen):
 def test_launched_ranks_take_the_gpu_of_their_local_rank():
     assert seating.place_members(cluster(DGX, 2)) == Placement("nccl", (0, 1, 0, 1))
     assert seating.place_members(cluster(OLD_DESKTOP, 1)) == Placement("nccl", (0, 0))
-    assert seating.place_members(cluster(DESKTOP, 2)) == Placement("gloo", (0, 0, 0, 0))
+    assert seating.place_members(cluster(DESKTOP, 2)) == Placement("gloo", (0, 0, 0, 0), True)
     with pytest.raises(seating.TooFewDevices, match="needs 4 GPUs, found 2"):
         seating.place_members(cluster(OLD_DESKTOP, 2))

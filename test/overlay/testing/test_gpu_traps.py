@@ -20,6 +20,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch_overlay.testing import releases, twins
+from torch_overlay.testing.devices import sharing
 from torch_overlay.testing.standins import gloo_probe
 
 torch.set_float32_matmul_precision("high")
@@ -41,6 +42,15 @@ def test_gather_in_a_group_with_two_backends(world):
     assert torch.sim.host_synchronizations() == waits
     assert releases.collective_device() == world.device
 
+@pytest.mark.ranks(2)
+def test_the_gather_for_a_shared_gpu(world, monkeypatch):
+    monkeypatch.setattr(sharing, "_libraries", libraries := [])
+    sharing.gather_eagerly("PrivateUse1")
+    whole = torch.arange(15.0, device=world.device).view(5, 3)
+    for dim in (0, 1):
+        shard = torch.distributed.tensor.distribute_tensor(whole, world.mesh, [releases.Shard(dim)])
+        assert libraries and torch.equal(shard.full_tensor(), whole)
+
 def test_gloo_is_asked(monkeypatch):
     assert gloo_probe.gaps() == set()
     real = dist.reduce_scatter_tensor  # As in a snapshot from before gloo could average.
@@ -53,7 +63,7 @@ def test_what_a_rank_is_given(tmp_path, torch_python):
     project = Project(tmp_path, torch_python)
     project.write("test_ranks.py", RANKS)
     run = project.pytest("--device", "sim", TORCH_ALLOW_TF32_CUBLAS_OVERRIDE="1")
-    assert run.code == 0 and "4 passed" in run.output, run.output
+    assert run.code == 0 and "5 passed" in run.output, run.output
 
 
 def test_a_file_that_starts_the_driver_is_named(tmp_path, torch_python):
@@ -96,7 +106,8 @@ def test_a_report_counts_tests_by_their_backend():
 
 
 @pytest.mark.parametrize(
-    ("cores", "gpus", "width"), [(2, 0, 2), (64, 0, 4), (64, 1, 1), (64, 8, 4), (224, 16, 8)]
+    ("cores", "gpus", "width"),
+    [(2, 0, 2), (64, 0, 4), (16, 1, 8), (64, 1, 8), (64, 8, 32), (1, 1, 1)],
 )
 def test_verify_runs_wide_enough_to_use_every_gpu(cores, gpus, width):
     assert running.default_width(cores, gpus) == width

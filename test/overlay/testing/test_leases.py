@@ -77,3 +77,10 @@ def test_a_lease_ends_with_its_block_and_pools_are_apart():
 def test_more_than_the_pool_is_refused_rather_than_awaited():
     with pytest.raises(ValueError, match="3 of 2"), lease("pool", 2, 3):
         pass
+
+
+def test_tests_share_gpus_but_take_idle_ones_first():
+    pool = uuid.uuid4().hex
+    with contextlib.ExitStack() as stack:
+        held = [stack.enter_context(lease(pool, 2, count, depth=2)) for count in (1, 1, 2)]
+    assert held == [[0], [1], [0, 1]]

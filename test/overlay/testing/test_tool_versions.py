@@ -9,7 +9,7 @@ import pytest
 
 from devtools import envs
 
-from .project import Project
+from .project import ROOT, Project
 from .test_endings import EXPECTED
 from .test_features import EXPECT
 
@@ -50,3 +50,17 @@ def test_the_harness_works(tmp_path, torch_python, end):
     features = [t for name, t in run.results["tests"].items() if name.startswith("test_features")]
     assert {test["outcome"] for test in features} == {"passed"}
     assert project.read("test_expect.py") == EXPECT.format(function="\\\na\nb\n", method="2")
+
+
+def test_an_old_pytest_still_runs_its_other_tests(tmp_path):
+    tools = tmp_path / "tools"
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--target", tools]
+    subprocess.run([*pip, "pytest==7.2.2", "pluggy==1.0.0"], check=True)
+    (tmp_path / "test_it.py").write_text(
+        "import pytest\ndef test_plain(): pass\n@pytest.mark.ranks(2)\ndef test_ranks(): pass\n"
+    )
+    command = [sys.executable, "-m", "pytest", "-p", "torch_overlay.testing.plugin"]
+    variables = {"PYTHONPATH": f"{tools}{os.pathsep}{ROOT}", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert "1 passed, 1 error" in done.stdout, done.stdout + done.stderr
+    assert "need pytest 8.4, and this is 7.2.2" in done.stdout

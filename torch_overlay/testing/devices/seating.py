@@ -40,6 +40,7 @@ class Machine:
 class Placement:
     backend: str
     gpus: tuple[int | None, ...]  # each rank's device index, None on CPU
+    is_shared: bool = False  # some ranks have the same GPU
 
 
 def select(requested: str, machine: Machine) -> str:
@@ -74,8 +75,9 @@ def place(machine: Machine, size: int, booked: Sequence[int]) -> Placement:
     """Seat ranks on the booked GPUs. NCCL refuses two ranks on one GPU, so those use gloo."""
     if not booked:
         return Placement("gloo", (None,) * size)
-    backend = "nccl" if machine.nccl and len(booked) >= size else "gloo"
-    return Placement(backend, tuple(booked[rank % len(booked)] for rank in range(size)))
+    is_shared = len(booked) < size
+    backend = "nccl" if machine.nccl and not is_shared else "gloo"
+    return Placement(backend, tuple(booked[rank % len(booked)] for rank in range(size)), is_shared)
 
 
 def simulated(size: int) -> Placement:
@@ -112,4 +114,4 @@ def place_members(members: Sequence[Member]) -> Placement:
     if distinct < len(members) and not all(member.machine.can_share for member in members):
         raise TooFewDevices(_CANNOT_SHARE.format(size=len(members), count=distinct))
     nccl = distinct == len(members) and all(member.machine.nccl for member in members)
-    return Placement("nccl" if nccl else "gloo", gpus)
+    return Placement("nccl" if nccl else "gloo", gpus, distinct < len(members))

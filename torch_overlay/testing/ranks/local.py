@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NoReturn
 
 import pytest
@@ -33,6 +34,7 @@ class LocalStarter:
         store = cleanup.enter_context(store_path())
         for rank, gpu in enumerate(placement.gpus):
             seat = Seat(rank, spec.size, placement.backend, gpu, spec.timeout, store)
+            seat = replace(seat, is_shared=placement.is_shared)
             into.ranks.append(fork_rank(item, seat, self._environment))
 
     def _book(

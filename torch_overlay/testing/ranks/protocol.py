@@ -44,6 +44,7 @@ class Seat:
     timeout: float
     store: str  # the path of a file store, or a key prefix in the launcher's store
     launched: bool = False
+    is_shared: bool = False  # some of the test's ranks have the same GPU
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from ..devices import taking
+from ..devices import sharing, taking
 from ..devices.environment import Environment
 from ..session import internals
 from ..session.effects import Recorder
@@ -117,8 +117,12 @@ class RankMain:
             os.environ["LOCAL_WORLD_SIZE"] = str(seat.size)
             store = dist.FileStore(seat.store, seat.size)
         os.environ.update(RANK=str(seat.rank), WORLD_SIZE=str(seat.size))
+        backend = seat.backend
+        if seat.is_shared:
+            backend = sharing.GLOO_EVERYWHERE
+            sharing.gather_eagerly("CUDA")
         dist.init_process_group(
-            seat.backend, store=store, rank=seat.rank, world_size=seat.size, timeout=timeout
+            backend, store=store, rank=seat.rank, world_size=seat.size, timeout=timeout
         )
         taking.start_communicator(device)
         world = self._item.stash[WORLD] = World(seat.rank, seat.size, device)

@@ -111,7 +111,16 @@ class Leader:
             skip_for_devices(item, str(error))
         store = f"{self._meeting.prefix}/test/{next(self._numbers)}"
         seats = [
-            Seat(rank, spec.size, placement.backend, gpu, spec.timeout, store, launched=True)
+            Seat(
+                rank,
+                spec.size,
+                placement.backend,
+                gpu,
+                spec.timeout,
+                store,
+                True,
+                placement.is_shared,
+            )
             for rank, gpu in enumerate(placement.gpus)
         ]
         cleanup.callback(self._stop_if_any_is_lost, item.session)
