@@ -17,7 +17,7 @@ def run(runner: Runner, schedule: Schedule) -> tuple[Run, Run]:
     """Before and after. Both are empty if there is nothing to compare."""
     files = {}
     for fix in schedule.patched:
-        if file := fork_checks.file_of(fix):
+        if fix.name in schedule.pairs and (file := fork_checks.file_of(fix)):
             files[_name(fix)] = file.read_bytes()
     if not files or schedule.start == schedule.end:
         return Run(), Run()

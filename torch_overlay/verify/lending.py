@@ -15,7 +15,8 @@ from torch_overlay.patchset.fixes import Fix
 from torch_overlay.patchset.locations import SUITE
 
 # Ours win over the target's, so that an old pytest or a plugin there cannot change a verdict.
-_TOOLS = ("pytest", "_pytest", "pluggy", "iniconfig", "expecttest", "torch_overlay")
+_TOOLS = ("pytest", "_pytest", "pluggy", "iniconfig", "torch_overlay")
+_FOR_TORCHS_HELPERS = "expecttest"  # the suite itself runs without it
 # The target's win over ours, since its torch may depend on their versions.
 _SPARES = ("py", "packaging", "pygments", "typing_extensions", "exceptiongroup", "tomli")
 # Settings of the caller's own test run or launcher, which would change what the suite does.
@@ -34,7 +35,7 @@ class Loan:
 
 
 def lend(catalog: Catalog, folder: Path, more: tuple[str, ...] = ()) -> Loan:
-    for kind, names in (("tools", (*_TOOLS, *more)), ("spares", _SPARES)):
+    for kind, names in (("tools", (*_TOOLS, _FOR_TORCHS_HELPERS, *more)), ("spares", _SPARES)):
         (folder / kind).mkdir()
         for name in names:
             spec = find_spec(name)
@@ -45,7 +46,7 @@ def lend(catalog: Catalog, folder: Path, more: tuple[str, ...] = ()) -> Loan:
                     _copy(source, folder / kind / source.name)  # so that bytecode can be kept
                 else:
                     (folder / kind / source.name).symlink_to(source)
-            elif kind == "tools":
+            elif kind == "tools" and name != _FOR_TORCHS_HELPERS:
                 raise OverlayError(
                     f"`verify` needs {name}, which is not installed beside torch-overlay",
                     "Install torch-overlay with its dependencies.",

@@ -1,8 +1,10 @@
 """`verify` from end to end: schedule, run, judge."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from torch_overlay.patchset.catalog import Choice
+from torch_overlay.patchset.fixes import Fix
 from torch_overlay.planning.plan import State
 from torch_overlay.targets.target import Subject
 from torch_overlay.verify import (
@@ -15,35 +17,56 @@ from torch_overlay.verify import (
     torch_suite,
 )
 from torch_overlay.verify.results import Report
-from torch_overlay.verify.running import Settings
+from torch_overlay.verify.running import Runner, Settings
+from torch_overlay.verify.scheduling import Schedule
 
 
 def prove(subject: Subject, choice: Choice, settings: Settings, *, adding: bool = True) -> Report:
     """Without `adding`, the tree is tested as it stands, and fails for each fix that it lacks."""
-    chosen = subject.catalog.select(choice)
-    if adding:
-        schedule = scheduling.schedule(_noting_additions(subject), chosen, settings)
-    else:
-        schedule = as_is.schedule(subject, chosen, settings)
-    theirs = None
-    if settings.torch_tests:
-        theirs = torch_suite.named(settings.torch_tests)
-    elif settings.torch_tests is not None:
-        theirs = torch_suite.usual(subject.layer, (p for f in schedule.patched for p in f.paths))
+    proof = Proof(subject, choice, settings, adding=adding)
     with running.runner(subject.torch, subject.catalog, settings) as runner:
+        return proof.whole(runner)
+
+
+class Proof:
+    def __init__(
+        self, subject: Subject, choice: Choice, settings: Settings, *, adding: bool
+    ) -> None:
+        self.subject, self.settings, self._adding = subject, settings, adding
+        self.chosen = subject.catalog.select(choice)
+        if adding:
+            self.schedule = scheduling.schedule(_noting_additions(subject), self.chosen, settings)
+        else:
+            self.schedule = as_is.schedule(subject, self.chosen, settings)
+        self._theirs = None
+        if settings.torch_tests:
+            self._theirs = torch_suite.named(settings.torch_tests)
+        elif settings.torch_tests is not None:
+            paths = (path for fix in self.schedule.patched for path in fix.paths)
+            self._theirs = torch_suite.usual(subject.layer, paths)
+
+    def whole(self, runner: Runner) -> Report:
+        return self._report(runner, self.schedule, self.chosen, is_whole=True)
+
+    def part(self, runner: Runner, fixes: Sequence[Fix], more: tuple[str, ...]) -> Report:
+        """Some of the chosen fixes, by their own tests, as `--quick` would prove them."""
+        return self._report(runner, self.schedule.narrowed(fixes, more), fixes, is_whole=False)
+
+    def _report(
+        self, runner: Runner, schedule: Schedule, fixes: Sequence[Fix], *, is_whole: bool
+    ) -> Report:
         runs = schedule.run(runner)
         spoiled = judging.spoiled(schedule, runs)
-        blamed = judging.blame(
-            schedule, schedule.look_for_causes(runner, runs, list(spoiled)), spoiled
-        )
+        causes = schedule.look_for_causes(runner, runs, list(spoiled))
+        blamed = judging.blame(schedule, causes, spoiled)
         carried = carried_tests.run(runner, schedule)
-        compared, worse = (
-            torch_comparison.compare(runner, schedule, *theirs) if theirs else (None, {})
-        )
-    blamed = {name: tests | worse.get(name, {}) for name, tests in blamed.items()}
-    report = carried_tests.judged(judging.report(schedule, chosen, runs, blamed), *carried)
-    report = replace(report, torch_tests=compared)
-    return report if adding else as_is.judged(report, subject)
+        compared = None
+        if self._theirs and is_whole:
+            compared, worse = torch_comparison.compare(runner, schedule, *self._theirs)
+            blamed = {name: tests | worse.get(name, {}) for name, tests in blamed.items()}
+        report = carried_tests.judged(judging.report(schedule, fixes, runs, blamed), *carried)
+        report = replace(report, torch_tests=compared)
+        return report if self._adding else as_is.judged(report, self.subject)
 
 
 def _noting_additions(subject: Subject) -> Subject:

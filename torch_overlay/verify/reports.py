@@ -8,6 +8,7 @@ from torch_overlay.system import console
 from torch_overlay.targets.target import Layer
 from torch_overlay.verify import rules
 from torch_overlay.verify.results import (
+    NOT_REACHED,
     CaseResult,
     Finding,
     Report,
@@ -41,7 +42,10 @@ def setting(version: str, seen: dict[str, Any], run: Run) -> dict[str, str]:
 def facts(report: Report) -> dict[str, str]:
     """What was tested, and on what."""
     lines = setting(report.version, report.before.environment, report.after)
-    if report.whole_suite:
+    if report.unfinished:
+        lines["unfinished"] = report.unfinished
+        lines["so far, with the fixes"] = tally(report.after.tests)
+    elif report.whole_suite:
         lines["whole suite after"] = tally(report.after.tests)
         lines["before"] = f"{tally(report.before.tests)} (only proofs, and what did not pass after)"
     elif any(finding.after for finding in report.findings):
@@ -68,7 +72,7 @@ def show(report: Report) -> None:
         console.say(remark)
     console.table([(f"{name}:", value) for name, value in facts(report).items()])
     for finding in report.findings:
-        if finding.verdict in (Verdict.FAILED, Verdict.UNTESTED):
+        if finding.verdict in (Verdict.FAILED, Verdict.UNTESTED) and finding.reason != NOT_REACHED:
             console.say(f"{finding.status.fix.name} {finding.verdict.value}: {finding.reason}")
     console.say("")
     console.table([_COLUMNS, *map(_row, report.findings)])
@@ -96,6 +100,7 @@ def json_extras(report: Report) -> dict[str, Any]:
     extras: dict[str, Any] = {
         "environment": seen and seen | {"backends": backends(report.after.tests)},
         "suite": suite if report.whole_suite else None,
+        "unfinished": report.unfinished or None,
     }
     if report.layer:
         extras |= {"laid_over": sorted(report.layer.changes), "not_covered": report.layer.uncovered}
@@ -163,6 +168,8 @@ def junit(report: Report) -> bytes:
         )
         for f in report.findings
     }
+    if report.unfinished:
+        judged["verdicts::the whole run"] = CaseResult("error", report.unfinished)
     root = ElementTree.Element("testsuites", name="torch-overlay verify")
     suites = {"verdicts": judged, "with the fixes": report.after.tests}
     if report.torch_tests:

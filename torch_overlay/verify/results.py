@@ -8,6 +8,8 @@ from typing import Any
 from torch_overlay.planning.plan import Status
 from torch_overlay.targets.target import Layer
 
+NOT_REACHED = "the run has not reached it"
+
 
 class Verdict(str, Enum):
     PROVEN = "proven"
@@ -94,10 +96,13 @@ class Report:
     torch_tests: TorchRuns | None = None
     # Tests that fail for want of an opt-in fix, each with that fix. `after` has them as xfailed.
     need_opt_in: dict[str, str] = field(default_factory=dict)
+    unfinished: str = ""  # what is still to run, if this is a partial report
 
     @property
     def ok(self) -> bool:
         good = (Verdict.PROVEN, Verdict.NOT_NEEDED)
+        if self.unfinished:
+            return False
         if self.torch_tests and (self.torch_tests.trouble or self.torch_tests.worse):
             return False
         return (

@@ -74,10 +74,10 @@ def guarding(fix: Fix, stock: Run, patched: Run, missing: Sequence[Fix]) -> Iter
             continue
         if _is_anothers(test, outcome, missing):
             continue
-        is_guard = _covers(fix.guards, test)
+        is_guard = covers(fix.guards, test)
         # One that passed on stock torch is laid on the fix that breaks it, which may be another.
         is_ours = is_guard and not (test in stock.tests and stock.tests[test].passed)
-        if is_guard or _covers(fix.controls, test):
+        if is_guard or covers(fix.controls, test):
             yield (
                 Verdict.FAILED if is_ours else Verdict.UNTESTED,
                 f"with the fixes on, the {'guard' if is_guard else 'control'} {test} fails: "
@@ -138,18 +138,18 @@ def _unshown(fix: Fix, run: Run, *, excusing: bool) -> str:
     for test, outcome in run.tests.items():
         is_excused = excusing and _NOT_APPLICABLE.match(outcome.message)
         is_open = outcome.name == "xfailed" or (outcome.name == "skipped" and not is_excused)
-        if is_open and _covers(fix.proof_tests, test):
+        if is_open and covers(fix.proof_tests, test):
             return f"{test} {outcome.name}: {outcome.headline}"
     return ""
 
 
-def _covers(patterns: tuple[str, ...], test: str) -> bool:
+def covers(patterns: tuple[str, ...], test: str) -> bool:
     """A file that is skipped as a whole, or does not import, stands in place of its tests."""
     return selects(patterns, test) or any(p.partition("::")[0] == test for p in patterns)
 
 
 def _matches(pattern: str, run: Run) -> bool:
-    return any(_covers((pattern,), test) for test in run.tests)
+    return any(covers((pattern,), test) for test in run.tests)
 
 
 def _off_the_view(run: Run) -> str:

@@ -28,6 +28,7 @@ from torch_overlay.verify.results import CaseResult, Run, tally
 EVERYTHING = ("*",)
 # The harness ends a hung test; this ends a session that hangs outside any test.
 _LONGEST_SILENCE = 900
+_RUNS_FOR_A_GPU = 8
 _MANY = 20  # patterns of tests, from which on a second start of torch pays
 
 
@@ -54,6 +55,7 @@ class Job:
     seconded: frozenset[str] = frozenset()  # tests that need no repeat if they pass
     shard: tuple[int, int] = (0, 1)  # which part of how many
     root: Path | None = None  # of PyTorch's own tests, in place of our suite
+    is_repeated: bool = False  # on purpose, so that an earlier result will not do
 
     @property
     def is_whole_suite(self) -> bool:
@@ -61,7 +63,7 @@ class Job:
 
 
 @dataclass
-class _Session:
+class Session:
     job: Job
     folder: Path
     process: subprocess.Popen[bytes]
@@ -77,7 +79,7 @@ class Runner:
         self._target, self._settings, self._folder = target, settings, folder
         self._loan = lending.lend(catalog, folder)
         gpus = 0 if settings.jobs else self._count_gpus()
-        self._width = settings.jobs or default_width(os.cpu_count() or 1, gpus)
+        self.width = settings.jobs or default_width(os.cpu_count() or 1, gpus)
         # One for all the views, so that the order of a set cannot pass for a patch's effect.
         self._hash_seed = str(random.randrange(1, 2**32))
 
@@ -89,7 +91,7 @@ class Runner:
 
     def run_in_shards(self, job: Job) -> Run:
         """For a job that has the machine to itself."""
-        count = self._width if job.is_whole_suite or len(job.patterns) > _MANY else 1
+        count = self.width if job.is_whole_suite or len(job.patterns) > _MANY else 1
         labels = [f"{job.label}, part {n + 1}" for n in range(count)] if count > 1 else [job.label]
         runs = self.run([replace(job, label=x, shard=(n, count)) for n, x in enumerate(labels)])
         tests = dict(sorted((t for run in runs for t in run.tests.items()), key=lambda t: t[0]))
@@ -97,14 +99,14 @@ class Runner:
 
     def run(self, jobs: Sequence[Job]) -> list[Run]:
         waiting = list(enumerate(jobs))
-        running: dict[int, _Session] = {}
+        running: dict[int, Session] = {}
         runs: dict[int, Run] = {}
         try:
             while waiting or running:
-                while waiting and len(running) < self._width:
+                while waiting and len(running) < self.width:
                     index, job = waiting.pop(0)
                     running[index] = self._start(job)
-                time.sleep(0.05)
+                self._wait()
                 for index, session in list(running.items()):
                     _follow(session, self._settings)
                     if session.process.poll() is not None:
@@ -112,9 +114,14 @@ class Runner:
                 if sys.stderr.isatty():
                     _status_line(list(running.values()))
         finally:
-            for session in running.values():
-                _stop(session.process)
+            self._abandon(list(running.values()))
         return [runs[index] for index in range(len(jobs))]
+
+    def _wait(self) -> None:
+        time.sleep(0.05)
+
+    def _abandon(self, sessions: Sequence[Session]) -> None:
+        _stop(*(session.process for session in sessions))
 
     def _count_gpus(self) -> int:
         build = self._target.tree.read("torch/version.py") or b""
@@ -133,7 +140,7 @@ class Runner:
         except (subprocess.TimeoutExpired, IndexError, ValueError):
             return 1  # The first run will say what is wrong.
 
-    def _start(self, job: Job) -> _Session:
+    def _start(self, job: Job) -> Session:
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         settings = self._settings
         (folder / "request.json").write_text(json.dumps(self._request(job, folder)))
@@ -158,7 +165,7 @@ class Runner:
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
             )
-        return _Session(job, folder, process, time.monotonic())
+        return Session(job, folder, process, time.monotonic())
 
     def _request(self, job: Job, folder: Path) -> dict[str, object]:
         """What the launcher reads."""
@@ -189,7 +196,7 @@ class Runner:
         view = views.create(self._target.root, job.changes, self._folder / "views")
         return views.environment(view, variables)
 
-    def _result(self, session: _Session) -> Run:
+    def _result(self, session: Session) -> Run:
         _cut_lifeline(session.process)
         code = session.process.returncode
         results = sorted(session.folder.glob("result-*.json"))
@@ -203,7 +210,7 @@ class Runner:
             return Run(trouble=trouble)
         first, *repeats = (json.loads(path.read_bytes()) for path in results)
         tests = {
-            test: replace(_case(first, test), repeats=_repeats(repeats, test))
+            test: replace(case_of(first, test), repeats=_repeats(repeats, test))
             for test in first["tests"]
         }
         _tell(f"{session.job.label}: {tally(tests)}")
@@ -211,8 +218,10 @@ class Runner:
 
 
 def default_width(cores: int, gpus: int) -> int:
-    """How many runs at a time. They lease GPUs from one pool, most tests two."""
-    return max(1, min(gpus // 2 if gpus else 4, cores))
+    """How many runs at a time. They lease places on GPUs from one pool, as memory allows."""
+    if not gpus:
+        return min(4, cores)
+    return max(1, min(_RUNS_FOR_A_GPU * gpus, cores // 2))
 
 
 def _paths(root: Path, patterns: Sequence[str]) -> list[str]:
@@ -221,7 +230,7 @@ def _paths(root: Path, patterns: Sequence[str]) -> list[str]:
     return files if all((root / file).is_file() for file in files) else ["."]
 
 
-def _case(result: dict[str, Any], test: str) -> CaseResult:
+def case_of(result: dict[str, Any], test: str) -> CaseResult:
     entry = result["tests"][test]
     return CaseResult(
         entry["outcome"], entry["message"], entry["seconds"], (), entry.get("backend", "")
@@ -229,19 +238,26 @@ def _case(result: dict[str, Any], test: str) -> CaseResult:
 
 
 def _repeats(results: list[dict[str, Any]], test: str) -> tuple[CaseResult, ...]:
-    return tuple(_case(result, test) for result in results if test in result["tests"])
+    return tuple(case_of(result, test) for result in results if test in result["tests"])
 
 
 @contextmanager
-def runner(target: Interpreter, catalog: Catalog, settings: Settings) -> Iterator[Runner]:
+def scratch() -> Iterator[Path]:
+    """A runner's folder, which goes however the command ends."""
     with (
         handover.ending_in_order(),
         tempfile.TemporaryDirectory(prefix="torch-overlay-") as folder,
     ):
-        yield Runner(target, catalog, settings, Path(folder))
+        yield Path(folder)
 
 
-def _follow(session: _Session, settings: Settings) -> None:
+@contextmanager
+def runner(target: Interpreter, catalog: Catalog, settings: Settings) -> Iterator[Runner]:
+    with scratch() as folder:
+        yield Runner(target, catalog, settings, folder)
+
+
+def _follow(session: Session, settings: Settings) -> None:
     now = time.monotonic()
     with suppress(FileNotFoundError):
         text = (session.folder / "progress").read_bytes()
@@ -257,7 +273,7 @@ def _follow(session: _Session, settings: Settings) -> None:
         _tell(f"{session.job.label}: {session.progress}")
 
 
-def _status_line(sessions: list[_Session]) -> None:
+def _status_line(sessions: list[Session]) -> None:
     text = console.printable(" | ".join(f"{s.job.label} {s.progress}" for s in sessions))
     columns = os.get_terminal_size(sys.stderr.fileno()).columns or 80
     print(f"\r\x1b[K{text[: columns - 1]}", end="", file=sys.stderr, flush=True)
@@ -269,14 +285,17 @@ def _tell(text: str) -> None:
     console.note(text)
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    if process.poll() is None:
-        os.killpg(process.pid, signal.SIGINT)
+def _stop(*processes: subprocess.Popen[bytes]) -> None:
+    for process in processes:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGINT)
+    deadline = time.monotonic() + 5
+    for process in processes:
         with suppress(subprocess.TimeoutExpired):
-            process.wait(5)
-    _cut_lifeline(process)
-    process.kill()
-    process.wait()
+            process.wait(max(0, deadline - time.monotonic()))
+        _cut_lifeline(process)
+        process.kill()
+        process.wait()
 
 
 def _cut_lifeline(process: subprocess.Popen[bytes]) -> None:

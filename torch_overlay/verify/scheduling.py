@@ -7,6 +7,7 @@ Where one of our proofs passes with all the fixes and with its own, those are it
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from torch_overlay.patchset.catalog import is_shipped
 from torch_overlay.patchset.fixes import Fix, selects
@@ -56,6 +57,21 @@ class Schedule:
             passes={**job.passes, **{p: max(n, job.passes.get(p, 0)) for p, n in passes.items()}},
         )
         return view
+
+    def narrowed(self, fixes: Sequence[Fix], more: tuple[str, ...] = ()) -> "Schedule":
+        """On the same views, only those fixes' own tests, and `more` with all the fixes on."""
+        names = {fix.name for fix in fixes}
+        pairs = {name: pair for name, pair in self.pairs.items() if name in names}
+        standing = {name: view for name, view in self.as_it_stands.items() if name in names}
+        wide = (*own_tests(*(fix for fix in fixes if fix.name in pairs)), *more)
+        proofs = {test for fix in fixes for test in fix.proof_tests}
+        jobs = {}
+        for view in (self.start, self.end, *chain(*pairs.values()), *standing.values()):
+            job = self.jobs[view]
+            passes = {test: count for test, count in job.passes.items() if test in proofs}
+            patterns = (*wide, *passes) if view in (self.start, self.end) else tuple(passes)
+            jobs[view] = replace(job, patterns=tuple(dict.fromkeys(patterns)), passes=passes)
+        return replace(self, jobs=jobs, wide=wide, pairs=pairs, as_it_stands=standing)
 
     def run(self, runner: Runner) -> Runs:
         runs = dict.fromkeys(self.jobs, Run())

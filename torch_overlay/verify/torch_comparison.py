@@ -27,6 +27,7 @@ def compare(
                 tuple(patterns),
                 passes=passes,
                 root=root,
+                is_repeated=True,
             )
             for job in chosen.values()
         ]

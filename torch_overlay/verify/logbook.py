@@ -1,0 +1,104 @@
+"""The results of an unfinished `verify`, kept in a file so that a later call can continue."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from torch_overlay.errors import OverlayError
+from torch_overlay.patchset.fixes import selects
+from torch_overlay.system import atomic, console
+from torch_overlay.verify import rules
+from torch_overlay.verify.results import CaseResult, Run
+from torch_overlay.verify.running import Job
+
+_KIND = "torch-overlay verify logbook"
+
+
+def digest_of(parts: Iterable[object]) -> str:
+    return hashlib.sha256(ascii(list(parts)).encode()).hexdigest()[:20]
+
+
+class Logbook:
+    """`identity` stands for the build, the tests and the options. Results hold for it alone."""
+
+    def __init__(self, path: Path, identity: str, hash_seed: str) -> None:
+        self.path, self._identity, self.hash_seed = path, identity, hash_seed
+        self._environment: dict[str, Any] = {}
+        self._views: dict[str, dict[str, CaseResult]] = {}
+        self._finished: set[str] = set()
+        if path.exists():
+            self._read()
+
+    def has_finished(self, job: Job) -> bool:
+        return not job.is_repeated and _job_key(job) in self._finished
+
+    def rest_of(self, job: Job) -> Job:
+        """The job without the tests that have run often enough."""
+        if job.is_repeated:
+            return job
+        done = set()
+        for test, outcome in self.recall(job).tests.items():
+            is_proof = any(n > 1 and selects([pattern], test) for pattern, n in job.passes.items())
+            if not is_proof or outcome.repeats or (outcome.passed and test in job.seconded):
+                done.add(test)
+        return replace(job, spared=job.spared | done)
+
+    def recall(self, job: Job) -> Run:
+        tests = {}
+        for test, outcome in self._views.get(_view_key(job), {}).items():
+            if test not in job.spared and rules.covers(job.patterns, test):
+                tests[test] = outcome
+        return Run(tests, self._environment)
+
+    def note(self, job: Job, run: Run, *, is_finished: bool) -> None:
+        self._environment = self._environment or run.environment
+        self._views.setdefault(_view_key(job), {}).update(run.tests)
+        if is_finished:
+            self._finished.add(_job_key(job))
+        self._write()
+
+    def _write(self) -> None:
+        views = {}
+        for view, tests in self._views.items():
+            views[view] = {test: asdict(outcome) for test, outcome in tests.items()}
+        stored = {
+            "kind": _KIND,
+            "identity": self._identity,
+            "hash_seed": self.hash_seed,
+            "environment": self._environment,
+            "finished": sorted(self._finished),
+            "views": views,
+        }
+        atomic.write({self.path: json.dumps(stored).encode()})
+
+    def _read(self) -> None:
+        try:
+            stored = json.loads(self.path.read_bytes())
+        except ValueError:
+            stored = None
+        if not isinstance(stored, dict) or stored.get("kind") != _KIND:
+            raise OverlayError(f"{self.path} is no logbook of `verify`", "Name another file.")
+        if stored["identity"] != self._identity:
+            console.note(f"starting afresh: {self.path} is of another build, tests or options")
+            return
+        self.hash_seed, self._environment = stored["hash_seed"], stored["environment"]
+        self._finished = set(stored["finished"])
+        for view, tests in stored["views"].items():
+            self._views[view] = {test: _case(fields) for test, fields in tests.items()}
+
+
+def _case(fields: dict[str, Any]) -> CaseResult:
+    return replace(CaseResult(**fields), repeats=tuple(map(_case, fields["repeats"])))
+
+
+def _view_key(job: Job) -> str:
+    files = [(path, text and hashlib.sha256(text).digest()) for path, text in job.changes.items()]
+    return digest_of([job.root is None, sorted(files)])
+
+
+def _job_key(job: Job) -> str:
+    tests = sorted(job.patterns), sorted(job.passes.items()), sorted(job.spared)
+    return digest_of([_view_key(job), tests, job.shard])

@@ -1,0 +1,159 @@
+"""`verify --budget` and `--logbook`: a few fixes at a time, with a report after each stage.
+
+The last stage is the ordinary `verify`, which finds in the logbook what the others have run.
+"""
+
+import hashlib
+import json
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.system import cache
+from torch_overlay.verify import running
+from torch_overlay.verify.logbook import Logbook, digest_of
+from torch_overlay.verify.prove import Proof
+from torch_overlay.verify.results import NOT_REACHED, Finding, Report, Run, Verdict
+from torch_overlay.verify.running import Job, Runner, Session
+
+# The five backports that most users come for, and the fixes whose faults need an accelerator.
+FIRST_FIXES = (
+    "fsdp2-dataclass",
+    "ddp-dataclass",
+    "no-shard-writeback",
+    "sharded-state-dict-hook",
+    "uneven-all-gather-extensions",
+    "fsdp1-no-shard-offload",
+    "fsdp1-writeback-streams",
+    "fsdp2-offload-hooks",
+)
+DEVICE_TESTS = ("test_accelerator_paths.py", "test_cpu_offload.py")
+_FIXES_FOR_EACH_RUN = 3  # in a stage, for each of the runs that go side by side
+_HARNESS = Path(__file__).parents[1] / "testing"
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class LoggedRunner(Runner):
+    """Runs only what its logbook lacks, and only until the deadline."""
+
+    def __init__(self, proof: Proof, folder: Path, path: Path | None, deadline: float) -> None:
+        super().__init__(proof.subject.torch, proof.subject.catalog, proof.settings, folder)
+        identity = _identity(proof, self._loan.suite)
+        path = path or cache.cache_dir() / "logbooks" / f"{identity}.json"
+        self.logbook = Logbook(path, identity, self._hash_seed)
+        self._hash_seed, self._deadline = self.logbook.hash_seed, deadline
+        self._whole_jobs: dict[Path, Job] = {}
+
+    def run(self, jobs: Sequence[Job]) -> list[Run]:
+        left = {n: job for n, job in enumerate(jobs) if not self.logbook.has_finished(job)}
+        fresh = dict(zip(left, super().run(list(left.values())), strict=True))
+        return [fresh.get(n) or self.logbook.recall(job) for n, job in enumerate(jobs)]
+
+    def _start(self, job: Job) -> Session:
+        session = super()._start(self.logbook.rest_of(job))
+        self._whole_jobs[session.folder] = job
+        return session
+
+    def _wait(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise OutOfTime
+        super()._wait()
+
+    def _result(self, session: Session) -> Run:
+        job, run = self._whole_jobs[session.folder], super()._result(session)
+        if run.trouble or job.is_repeated:
+            return run
+        self.logbook.note(job, run, is_finished=True)
+        return self.logbook.recall(job)
+
+    def _abandon(self, sessions: Sequence[Session]) -> None:
+        # First, since a test that is interrupted would seem to have passed or failed.
+        ended = [_ended_tests(session) for session in sessions]
+        super()._abandon(sessions)
+        for session, names in zip(sessions, ended, strict=True):
+            with suppress(FileNotFoundError, json.JSONDecodeError):  # it was killed too soon
+                result = json.loads((session.folder / "result-0.json").read_bytes())
+                tests = {t: running.case_of(result, t) for t in result["tests"] if t in names}
+                if not session.job.is_repeated:
+                    self.logbook.note(
+                        session.job, Run(tests, result["environment"]), is_finished=False
+                    )
+
+
+def run(
+    proof: Proof, logbook: Path | None, deadline: float, publish: Callable[[Report], None]
+) -> Report:
+    """`publish` gets each partial report, the first before any test has run."""
+    with running.scratch() as folder:
+        runner = LoggedRunner(proof, folder, logbook, deadline)
+        parts: list[Report] = []
+        try:
+            publish(_so_far(proof, parts))
+            for fixes, more in _stages(proof, runner.width):
+                parts.append(proof.part(runner, fixes, more))
+                publish(_so_far(proof, parts))
+            report = proof.whole(runner)
+        except OutOfTime:
+            return _so_far(proof, parts)
+        runner.logbook.path.unlink(missing_ok=True)  # so that the next proof is a fresh one
+        return report
+
+
+def _stages(proof: Proof, width: int) -> list[tuple[list[Fix], tuple[str, ...]]]:
+    """Each is some fixes, and tests to run beside their own."""
+    first = [fix for fix in proof.chosen if fix.name in FIRST_FIXES]
+    rest = [fix for fix in proof.chosen if fix not in first]
+    more: tuple[str, ...] = () if proof.settings.quick else DEVICE_TESTS
+    stages = [(first, more)]
+    size = _FIXES_FOR_EACH_RUN * width
+    for start in range(0, len(rest), size):
+        stages.append((rest[start : start + size], ()))
+    return stages
+
+
+def _so_far(proof: Proof, parts: Sequence[Report]) -> Report:
+    judged = {finding.status.fix.name: finding for part in parts for finding in part.findings}
+    statuses = proof.schedule.found | {s.fix.name: s for s in proof.subject.statuses}
+    findings = []
+    for fix in proof.chosen:
+        unreached = Finding(statuses[fix.name], Verdict.UNTESTED, NOT_REACHED)
+        findings.append(judged.get(fix.name, unreached))
+    seen = next((part.before.environment for part in parts if part.before.environment), {})
+    return Report(
+        proof.subject.torch.version,
+        tuple(findings),
+        Run({t: o for part in parts for t, o in part.before.tests.items()}, seen),
+        Run({t: o for part in parts for t, o in part.after.tests.items()}, seen),
+        whole_suite=False,
+        lacking_devices=tuple(dict.fromkeys(t for part in parts for t in part.lacking_devices)),
+        layer=proof.schedule.subject.layer,
+        need_opt_in={t: name for part in parts for t, name in part.need_opt_in.items()},
+        unfinished=(
+            f"{len(judged)} of {len(findings)} fixes are judged, by their own tests only. "
+            "Run the same command again to continue"
+        ),
+    )
+
+
+def _ended_tests(session: Session) -> set[str]:
+    progress = session.folder / "progress"
+    lines = progress.read_text(encoding="utf-8").splitlines() if progress.exists() else []
+    return {line.partition(" ")[2] for line in lines}
+
+
+def _identity(proof: Proof, suite: Path) -> str:
+    """Changes with anything that could change a test's outcome, a view's own files aside."""
+    torch, fixes, settings = proof.subject.torch, proof.subject.catalog.fixes, proof.settings
+    paths = sorted({"torch/version.py", *(path for fix in fixes for path in fix.paths)})
+    contents = [torch.tree.read(path) or b"" for path in paths]
+    for folder in (suite, _HARNESS, *(fix.folder for fix in fixes if fix.folder)):
+        contents += [file.read_bytes() for file in sorted(folder.rglob("*.py"))]
+    files = [hashlib.sha256(content).digest() for content in contents]
+    options = replace(settings, jobs=None, quick=False, each=False)
+    return digest_of([str(torch.path), options, files])
