@@ -12,6 +12,7 @@ from itertools import chain
 
 from torch_overlay.authoring import ports, rebuilding
 from torch_overlay.authoring.rebuilding import Sides
+from torch_overlay.branches import neighbours
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog
@@ -67,7 +68,9 @@ def of_fix(
         fit = partial(_fitting, diff, ours)
         sides = search(diff, candidates, fit, ours)
         # A base that was rebuilt takes the branch's imports too.
-        base[diff.path], patched[diff.path] = (sides[0] and fit(sides[0])) or sides
+        sides = (sides[0] and fit(sides[0])) or sides
+        others = neighbours.on_branch(tree, catalog, fix, diff.path)
+        base[diff.path], patched[diff.path] = neighbours.spared(diff, sides, ours, others)
     return base, patched
 
 

@@ -63,7 +63,7 @@ class PatchStack:
         after = dict(tried[1])
         for diff in variant.diffs:
             if content := after[diff.path]:
-                others = _neighbours(diff.path, self.on.values())
+                others = neighbours_in(diff.path, self.on.values())
                 after[diff.path] = applying.with_imports_kept(diff, content, others)
         self.changes |= after
         self.on[key] = variant
@@ -211,7 +211,7 @@ class _Contest:
         self, tree: Tree, variants: Sequence[Variant], others: Iterable[Variant], *, off: bool
     ) -> None:
         self._tree, self._off = tree, off
-        self._neighbours = cache(lambda path: _neighbours(path, others))
+        self._neighbours = cache(lambda path: neighbours_in(path, others))
         self._placed: dict[int, Placed | None] = {}  # variants share most of their diffs
         self._variants = variants
         self._misfits: set[int] = set()
@@ -290,7 +290,7 @@ def context_size(variant: Variant) -> int:
 
 
 def _put(tree: Tree, variant: Variant, others: Iterable[Variant]) -> dict[str, bytes | None]:
-    files = (_place(tree, d, _neighbours(d.path, others), off=False) for d in variant.diffs)
+    files = (_place(tree, d, neighbours_in(d.path, others), off=False) for d in variant.diffs)
     return {file.diff.path: file.content for file in files}
 
 
@@ -299,7 +299,7 @@ def _place(tree: Tree, diff: FileDiff, neighbours: Neighbours, *, off: bool) -> 
     return applying.apply(diff.reversed if off else diff, content, neighbours, strict=off)
 
 
-def _neighbours(path: str, others: Iterable[Variant]) -> Neighbours:
+def neighbours_in(path: str, others: Iterable[Variant]) -> Neighbours:
     def diffs() -> Iterable[FileDiff]:
         return (diff for variant in others for diff in variant.diffs if diff.path == path)
 

@@ -42,6 +42,23 @@ def test_a_drifted_branch_merges(repo, backport, own, fresh):
     assert repo.read(KNOBS) == drifted
 
 
+@pytest.mark.parametrize("fresh", [False, True])
+@pytest.mark.parametrize("forked", [48, 50])
+def test_only_the_forks_lines_conflict_where_two_fixes_touch(repo, backport, own, fresh, forked):
+    sides = ({KNOBS: text.encode()} for text in (STOCK, tuned(tuned(STOCK, 14), 50)))
+    (own[1] / "third/local.patch").write_bytes(format_patch("[Knobs] Tune two", *sides))
+    expected = drifted = tuned(STOCK, forked, "forked")
+    repo.commit({KNOBS: drifted})
+    repo = forget_history(repo) if fresh else repo
+    if forked == 50:
+        assert backport(repo, "--json", expect=1).branch["conflicts"] == [KNOBS]
+        return
+    backport(repo)
+    for number in (10, 13, 14, 50):
+        expected = tuned(expected, number)
+    assert repo.show(TOPIC) == expected
+
+
 @pytest.mark.slow
 def test_the_real_series_merges_into_a_fresh_clone_of_a_drifted_fork(repo):
     """The fork has a line of code of its own in the context of each hunk that can take one."""
