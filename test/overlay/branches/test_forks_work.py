@@ -38,6 +38,39 @@ def test_a_follow_up_does_not_vouch_for_a_fix_that_lost_a_file(fork, own):
     assert fork.overlay("status", *own, "second", "--json").states["second"] == "conflict"
 
 
+EDITED = edited(PATCHED, 13)
+
+
+@pytest.mark.parametrize(
+    "follow_ups",
+    [
+        [{KNOBS: EDITED}],
+        [{KNOBS: EDITED, **VENDOR}],
+        [{ADDED: "ADDED = 2\n"}],
+        [{KNOBS: tuned(PATCHED, 30, "adapted")}],
+        [{KNOBS: EDITED}, {KNOBS: EDITED.replace("edited", "final"), ADDED: "ADDED = 2\n"}],
+    ],
+    ids=["its line", "a file of the fork's too", "its other file", "far from its hunks", "two"],
+)
+def test_revert_takes_off_a_fix_with_its_follow_ups(fork, own, follow_ups):
+    for files in follow_ups:
+        follow_up(fork, "second", files)
+    fork.overlay("revert", *own, "third")
+    assert fork.read(KNOBS) == fork.show("HEAD").replace(line(50, "tuned"), line(50))
+    fork.overlay("revert", *own, "second")
+    assert fork.read(KNOBS) == tuned(STOCK, 10) and not (fork.root / ADDED).exists()
+    assert fork.git("diff", "--name-only").split() == [ADDED, KNOBS]
+    assert fork.overlay("status", *own, "second", "--json").states["second"] == "needed"
+
+
+def test_revert_refuses_where_only_the_follow_up_would_come_off(fork, own):
+    forked = tuned(PATCHED, 51, "forked")
+    fork.commit({KNOBS: forked})
+    follow_up(fork, "third", {KNOBS: edited(forked, 50)})
+    assert "cannot revert third" in fork.overlay("revert", *own, "third", expect=1).err
+    assert not fork.git("status", "--porcelain")
+
+
 @pytest.mark.parametrize("how", ["follow-up", "amend"])
 def test_an_adapted_fix_is_left_alone_and_does_not_come_off_unsaid(fork, refresh, how):
     files = {KNOBS: edited(PATCHED, 50), **VENDOR}

@@ -5,7 +5,7 @@ while that commit's change stands whole, the change itself serves as one more va
 The commit also records the patch's revision, which tells an outdated fix.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -13,15 +13,18 @@ from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import commit_messages, mailbox
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Patch, Variant
-from torch_overlay.planning import plan, stacking
+from torch_overlay.planning import applying, plan, stacking
+from torch_overlay.planning.applying import Misfit
 from torch_overlay.planning.plan import Plan, State, Status
 from torch_overlay.planning.stacking import Key
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import ledger
-from torch_overlay.targets.checkout.git_trees import CommitTree, WorkTree
-from torch_overlay.targets.checkout.ledger import Holding, Ledger
+from torch_overlay.targets.checkout.git_trees import CommitTree, WholeTree, WorkTree
+from torch_overlay.targets.checkout.ledger import Delta, Holding, Ledger
 
 _FROM_COMMIT = "commit"  # the name of such a variant
+
+_Commits = tuple[Holding, ...]  # of one patch, newest first: any follow-ups, then its own commit
 
 
 def plan_for(
@@ -80,10 +83,12 @@ def opt_in_fixes_on(work: WorkTree, catalog: Catalog, chosen: Sequence[Fix]) -> 
 
 
 def with_adaptations(tree: CommitTree | WorkTree, catalog: Catalog) -> Catalog:
-    """The catalog with which merged fixes come off the tree exactly."""
-    if not any(map(_is_in_doubt, plan.make(tree, catalog).statuses)):
-        return catalog
-    return _adapted(catalog, _standing(tree, catalog))
+    """The catalog with which merged fixes come off the tree exactly, with their follow-ups."""
+    is_in_doubt = any(map(_is_in_doubt, plan.make(tree, catalog).statuses))
+    standing = _standing(tree, catalog) if is_in_doubt else {}
+    # Its patch file may still fit, but would leave the follow-up behind.
+    followed_up = _followed_up(tree, catalog)
+    return _adapted(catalog, standing | followed_up, instead=followed_up)
 
 
 def fixes_in(git: Git, *revisions: str) -> list[str]:
@@ -107,8 +112,8 @@ def _is_in_doubt(status: Status) -> bool:
     return bool(status.detail) or status.edited
 
 
-def _as_in(holding: Holding) -> str:
-    return f"as in commit {holding.commit[:10]}"
+def _as_in(commits: _Commits) -> str:
+    return f"as in commit {commits[0].commit[:10]}"
 
 
 def _head(tree: CommitTree | WorkTree) -> CommitTree:
@@ -142,28 +147,44 @@ def _with_recorded_revisions(planned: Plan, tree: CommitTree | WorkTree, catalog
     return replace(planned, statuses=statuses, steps=steps, unchosen=(*others, *outdated.values()))
 
 
-def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, Holding]:
-    """For each patch that no patch file accounts for, its newest commit, if all are whole."""
+def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, _Commits]:
+    """For each patch that no patch file accounts for, its commits, if all are whole."""
     found = _ledger(tree)
     exact = stacking.peel(tree, catalog)[1] if found.holdings else {}
-    standing: dict[Key, Holding] = {}
-    seen = set(exact)
+    standing = {}
+    for key, commits in _commits_by_patch(found, catalog, but=exact):
+        if commits[0].delta.new:
+            is_whole = all(found.is_whole(each, tree) for each in commits)
+        else:
+            is_whole = _is_untouched(tree, commits[0], catalog.get(key[0]))
+        if is_whole:
+            standing[key] = commits
+    return standing
+
+
+def _followed_up(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, _Commits]:
+    """The patches that later commits have adapted, if all of those are whole."""
+    found = _ledger(tree)
+    followed_up = {}
+    for key, commits in _commits_by_patch(found, catalog):
+        if len(commits) > 1 and all(found.is_whole(each, tree) for each in commits):
+            followed_up[key] = commits
+    return followed_up
+
+
+def _commits_by_patch(
+    found: Ledger, catalog: Catalog, but: Collection[Key] = ()
+) -> Iterator[tuple[Key, _Commits]]:
+    seen = set(but)
     for holding in found.holdings:
         if holding.delta.new and not holding.delta.in_torch.new:
             continue  # it changes only a test
         for record in holding.records:
             key = record.fix, record.place
-            if record.fix not in catalog.names or key in seen:
-                continue
-            seen.add(key)
-            if holding.delta.new:
-                commits = (holding, *found.built_on(holding, record))
-                is_whole = all(found.is_whole(each, tree) for each in commits)
-            else:
-                is_whole = _is_untouched(tree, holding, catalog.get(record.fix))
-            if is_whole:
-                standing[key] = holding
-    return standing
+            if record.fix in catalog.names and key not in seen:
+                seen.add(key)
+                earlier = found.built_on(holding, record) if holding.delta.new else []
+                yield key, (holding, *earlier)
 
 
 def _is_untouched(tree: CommitTree | WorkTree, holding: Holding, fix: Fix) -> bool:
@@ -174,17 +195,24 @@ def _is_untouched(tree: CommitTree | WorkTree, holding: Holding, fix: Fix) -> bo
     return all(ledger.lines_of(tree.read(p)) == ledger.lines_of(head.read(p)) for p in fix.paths)
 
 
-def _adapted(catalog: Catalog, standing: dict[Key, Holding]) -> Catalog:
-    more = {
-        key: _as_variant(holding, _files_of(holding, catalog.get(key[0]).series[key[1] :]))
-        for key, holding in standing.items()
-    }
-    return Catalog(
-        tuple(
-            replace(f, series=tuple(p + more.get((f.name, n), ()) for n, p in enumerate(f.series)))
-            for f in catalog.fixes
-        )
-    )
+def _adapted(
+    catalog: Catalog, standing: Mapping[Key, _Commits], instead: Collection[Key] = ()
+) -> Catalog:
+    """Each change is one more variant of its patch, or the only one for a patch in `instead`."""
+    if not standing:
+        return catalog
+    series = {fix.name: list(fix.series) for fix in catalog.fixes}
+    for (name, place), commits in standing.items():
+        fix = catalog.get(name)
+        if place >= len(fix.series):
+            continue
+        paths = _files_of(commits[-1], fix.series[place:])
+        for follow_up in commits[:-1]:  # its other files are the fork's
+            paths |= follow_up.delta.new.keys() & fix.paths
+        made = _as_variant(commits, paths)
+        is_replaced = made and (name, place) in instead
+        series[name][place] = made if is_replaced else fix.series[place] + made
+    return Catalog(tuple(replace(fix, series=tuple(series[fix.name])) for fix in catalog.fixes))
 
 
 def _files_of(holding: Holding, patches: Sequence[Patch]) -> frozenset[str]:
@@ -197,9 +225,29 @@ def _files_of(holding: Holding, patches: Sequence[Patch]) -> frozenset[str]:
 
 
 @lru_cache(maxsize=64)
-def _as_variant(holding: Holding, paths: frozenset[str]) -> tuple[Variant, ...]:
-    if len(holding.records) > 1 or holding.is_mixed:
+def _as_variant(commits: _Commits, paths: frozenset[str]) -> tuple[Variant, ...]:
+    if any(len(each.records) > 1 or each.is_mixed for each in commits):
         return ()  # a squash of several changes is the change of none
-    change = holding.delta.within(paths)
+    try:
+        change = _combined(commits, paths)
+    except Misfit:
+        return ()
     diffs = mailbox.compare(change.old, change.new)
-    return (Variant(_FROM_COMMIT, holding.commit.encode(), diffs),) if diffs else ()
+    return (Variant(_FROM_COMMIT, commits[0].commit.encode(), diffs),) if diffs else ()
+
+
+def _combined(commits: _Commits, paths: frozenset[str]) -> Delta:
+    """The commits as one change, without what others did between them. Raises `Misfit`."""
+    newest, *earlier = commits
+    last = newest.delta.within(paths)
+    at_newest = WholeTree(Git(newest.folder), newest.commit)
+    untouched = {path: at_newest.read(path) for path in paths - last.new.keys()}
+    old = {**untouched, **last.old}
+    for holding in earlier:
+        change = holding.delta.within(paths)
+        for diff in mailbox.compare(change.old, change.new):
+            if old[diff.path] == change.new[diff.path]:
+                old[diff.path] = change.old[diff.path]
+            else:
+                old[diff.path] = applying.apply(diff.reversed, old[diff.path]).content
+    return Delta(old, {**untouched, **last.new})
