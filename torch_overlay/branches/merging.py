@@ -53,8 +53,8 @@ def leave_in_progress(git: Git, proposal: Proposal) -> None:
 def _aside(git: Git, proposal: Proposal) -> str:
     """The change as a commit on no branch."""
     author = dict(proposal.author)
-    if not author and (user := git.answer("var", "GIT_AUTHOR_IDENT")):
-        name, _, address = user.rpartition(">")[0].partition(" <")
+    if not author and (user := writing.user_of(git)):
+        name, _, address = user.removesuffix(">").partition(" <")
         author = entries.authorship(name, address, "")
     base = entries.commit(git, proposal.parent, proposal.base, "Base", author)
     return entries.commit(git, base, proposal.new, proposal.message, author)

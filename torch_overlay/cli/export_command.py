@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from torch_overlay.cli import documents, options
+from torch_overlay.patchset import mailbox
 from torch_overlay.planning.trees import FolderTree
 from torch_overlay.system import console
 
@@ -25,8 +26,15 @@ def export(args: argparse.Namespace) -> int:
     target = options.target(args)
     planned = target.series(catalog, choice)
     documents.refuse_conflicts(planned, target.version, target.path, as_json=args.json)
-    patches = series.render(planned, None if args.no_tests else FolderTree(target.path.parent))
+    root = target.path.parent
+    user = series.user_in(root if args.checkout else Path())
+    patches = series.render(planned, None if args.no_tests else FolderTree(root), user)
     series.write(patches, args.out)
+    if any(text.startswith(mailbox.OPENING) for text in patches.values()):
+        console.note(
+            "git has no identity here, so the patches' author is a placeholder, which `git am` "
+            "keeps. Set user.name and user.email with `git config`, and export again."
+        )
     if any(b"\r\n" in text for text in patches.values()):
         console.note("these files end in CRLF: use `git am --keep-cr` or `patch --binary -p1`")
     files: dict[str, list[str]] = {status.fix.name: [] for status in planned.statuses}

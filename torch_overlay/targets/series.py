@@ -1,22 +1,33 @@
 """A plan as numbered patch files and a quilt `series`."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from torch_overlay.errors import OverlayError
-from torch_overlay.patchset import commit_messages, fork_checks
-from torch_overlay.patchset.mailbox import AUTHOR, format_patch
+from torch_overlay.patchset import commit_messages, fork_checks, mailbox
+from torch_overlay.patchset.fixes import TRAILER
 from torch_overlay.planning.plan import Plan
 from torch_overlay.planning.trees import Tree
 from torch_overlay.system import atomic
+from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout import writing
 
 SERIES = "series"
 
 
-def render(planned: Plan, tree: Tree | None = None) -> dict[str, bytes]:
+def user_in(folder: Path) -> str:
+    """The git identity that holds there. Empty with none, or with no git."""
+    with suppress(OverlayError):
+        return writing.user_of(Git(folder))
+    return ""
+
+
+def render(planned: Plan, tree: Tree | None = None, user: str = "") -> dict[str, bytes]:
     """Each patch is a diff against this very tree, so it goes on with no offset or fuzz.
 
-    Given the tree, each carries its test, under a name that is free there.
+    Given the tree, each carries its test, under a name that is free there. The authors are
+    those of a backport by `user`, since `git am` commits a patch under the name that it finds.
     """
     patches = {}
     for number, step in enumerate(planned.steps, 1):
@@ -24,7 +35,9 @@ def render(planned: Plan, tree: Tree | None = None) -> dict[str, bytes]:
         before = {**step.before, **{path: tree.read(path) for path in test if tree}}
         message = commit_messages.compose(step.fix, step.index, step.variant, test=test)
         name = f"{number:04}-{step.fix.name}.patch"
-        patches[name] = format_patch(message, before, {**step.after, **test})
+        author = writing.author_of(step.fix, step.variant) or user or mailbox.AUTHOR
+        diffs = mailbox.compare(before, {**step.after, **test}, even=True)
+        patches[name] = mailbox.render(message, diffs, author=author)
     return patches
 
 
@@ -52,7 +65,13 @@ def _is_numbered(path: Path) -> bool:
 
 
 def _is_ours(path: Path) -> bool:
-    return _is_numbered(path) and path.is_file() and AUTHOR.encode() in path.read_bytes()[:200]
+    """Unlike `git format-patch`, we write no date, and name a file after its fix."""
+    if not _is_numbered(path) or not path.is_file():
+        return False
+    text = path.read_bytes()
+    is_dated = b"\nDate: " in text.partition(b"\n\n")[0]
+    has_trailer = f"\n{TRAILER}: {path.stem.partition('-')[2]}\n".encode() in text
+    return text.startswith(mailbox.OPENING) or (has_trailer and not is_dated)
 
 
 def _was_ours(path: Path, earlier: set[str]) -> bool:

@@ -3,7 +3,9 @@ import subprocess
 
 import pytest
 
-from ..repos import KNOBS, RELEASES, STOCK, Repo, install_of, overlay, tuned
+from torch_overlay.patchset.mailbox import AUTHOR
+
+from ..repos import BRANCH, KNOBS, RELEASES, STOCK, TOPIC, Repo, install_of, overlay, tuned
 
 
 def series(folder):
@@ -49,7 +51,41 @@ def test_an_install_exports_what_it_needs(tmp_path):
     overlay("status", *target, "--check")
 
 
+def test_git_am_gives_the_authors_that_a_backport_has(repo, own, tmp_path):
+    repo.git("config", "user.name", "Zoë, of the Fork")
+    theirs = own[1] / "third/local.patch"
+    theirs.write_text(theirs.read_text().replace(AUTHOR, "Ada Vendor <ada@example.invalid>"))
+    done = repo.overlay("export", *own, "--out", tmp_path / "out", "first", "third")
+    repo.overlay("backport", *own, "--onto", BRANCH, "--fix", "first", "--fix", "third")
+    repo.git("am", *series(tmp_path / "out"))
+    authors = ["Ada Vendor <ada@example.invalid>", "Zoë, of the Fork <engineer@example.invalid>"]
+    for branch in (BRANCH, TOPIC):
+        assert repo.git("log", "-2", "--format=%an <%ae>", branch).splitlines() == authors
+    assert "placeholder" not in done.err
+
+
+@pytest.mark.parametrize("lacking", ["GIT_CONFIG_GLOBAL", "PATH"])
+def test_without_an_identity_or_git_the_placeholder_is_announced(
+    surroundings, tmp_path, monkeypatch, lacking
+):
+    install = install_of("2.10", tmp_path / "env")
+    (tmp_path / "nobody").write_text("[user]\nuseConfigOnly = true\n")
+    monkeypatch.setenv(lacking, str(tmp_path if lacking == "PATH" else tmp_path / "nobody"))
+    monkeypatch.chdir(tmp_path)
+    done = overlay("export", "--python", install.python, "--out", "out", "fsdp2-dataclass")
+    assert "placeholder" in done.err and AUTHOR in series(tmp_path / "out")[0].read_text()
+
+
+def test_a_patch_that_git_wrote_of_our_commit_is_no_earlier_export(repo, own, tmp_path):
+    out = Repo(tmp_path / "out")
+    repo.overlay("apply", *own, "--commit", "third")
+    out.write("0007-third.patch", repo.git("format-patch", "-1", "--stdout", "--zero-commit"))
+    repo.overlay("export", *own, "--out", out.root, "first")
+    assert sorted(out.files()) == ["0001-first.patch", "0007-third.patch", "series"]
+
+
 def test_a_crlf_checkout_exports_the_same_bytes(repo, own, tmp_path):
+    repo.git("config", "--remove-section", "user")  # as in the clone
     repo.overlay("export", *own, "--out", tmp_path / "lf")
     repo.clone("--config=core.autocrlf=true").overlay("export", *own, "--out", tmp_path / "crlf")
     assert Repo(tmp_path / "crlf").files() == Repo(tmp_path / "lf").files()

@@ -21,14 +21,17 @@ NO_HOOKS = {"core.hooksPath": os.devnull}
 def with_local_line_ends(root: Path, changes: Changes) -> dict[str, bytes | None]:
     """CRLF where the file on disk has it; a new file follows the package."""
     disk = FolderTree(root)
+    converted = {}
+    for path, content in changes.items():
+        model = disk.read(path) or disk.read("torch/__init__.py")
+        converted[path] = with_line_ends_of(model, content)
+    return converted
 
-    def converted(path: str, content: bytes | None) -> bytes | None:
-        model = disk.read(path) or disk.read("torch/__init__.py") or b""
-        if content and 0 < model.count(b"\r\n") == model.count(b"\n"):
-            return content.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
-        return content
 
-    return {path: converted(path, content) for path, content in changes.items()}
+def with_line_ends_of(model: bytes | None, content: bytes | None) -> bytes | None:
+    if model and content and 0 < model.count(b"\r\n") == model.count(b"\n"):
+        return content.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n")
+    return content
 
 
 def write(root: Path, changes: Changes) -> None:
@@ -45,10 +48,20 @@ def stage(git: Git, changes: Changes) -> None:
     git.run("update-index", "--add", "--remove", "--", *changes)
 
 
-def as_author_of(fix: Fix, variant: Variant, git: Git) -> Git:
-    """A fix that was picked, or is the user's own, keeps its author. Any other has the user."""
+def author_of(fix: Fix, variant: Variant) -> str:
+    """A fix that was picked, or is the user's own, keeps its author. Empty for any other."""
     named = variant.author if fix.own and variant.author != AUTHOR else ""
-    name, _, address = (named or (fix.picked.author if fix.picked else "")).rpartition("<")
+    return named or (fix.picked.author if fix.picked else "")
+
+
+def user_of(git: Git) -> str:
+    """Whom git would name as a commit's author, as `Name <address>`. Empty if nobody."""
+    person, bracket, _ = (git.answer("var", "GIT_AUTHOR_IDENT") or "").rpartition(">")
+    return person + bracket
+
+
+def as_author_of(fix: Fix, variant: Variant, git: Git) -> Git:
+    name, _, address = author_of(fix, variant).rpartition("<")
     name, address = name.strip(' "'), address.rstrip(">")
     author = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": address} if name else {}
     return replace(git, variables={**git.variables, **author})
