@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -64,9 +65,63 @@ def test_the_images_own_entrypoint_goes_first(tmp_path, has_one):
     assert (done.stdout, done.stderr[:13]) == (b"compatible\n" * has_one, b"usage: ci/run")
 
 
-def test_the_workflow_is_green_until_the_branch_loses_a_fix(repo, tmp_path, torch_python):
+def script_of(step):
+    """The commands of the steps whose names begin so, which must be the same in each job."""
     text = (ROOT / "ci/github-workflow.yml").read_text()
-    (step,) = set(re.findall(r"Prove the fixes.*\n +run: \|\n((?: {10}.*\n)+)", text))
+    pattern = rf"name: {step}.*\n(?: +(?:id|if): .*\n)* +run: \|\n((?: {{10}}.*\n)+)"
+    (script,) = set(re.findall(pattern, text))
+    return script
+
+
+def write_empty_wheel(folder, name, version):
+    about = f"{name}-{version}.dist-info"
+    with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+        fields = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        wheel.writestr(f"{about}/METADATA", fields)
+        wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"{about}/RECORD", "")
+
+
+@pytest.mark.parametrize(
+    ("version", "python", "installed"),
+    [
+        ("1.12.0a0", "3.10", ["numpy-1.26.4", "torch-1.12.1"]),
+        ("2.2.0a0", "3.11", ["numpy-1.26.4", "torch-2.2.2"]),
+        ("2.10.0a0", "3.11", ["numpy-2.2.0", "torch-2.10.0"]),
+        ("2.1.0a0", "3.11", []),
+    ],
+)
+def test_the_workflow_installs_what_suits_the_branch(tmp_path, version, python, installed):
+    for wheel in ("numpy-1.26.4", "numpy-2.2.0", "torch-1.12.1", "torch-2.2.2", "torch-2.10.0"):
+        write_empty_wheel(tmp_path, *wheel.split("-"))
+    (tmp_path / "version.txt").write_text(f"{version}\n")
+    variables = {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.defpath}",
+        "PIP_CONFIG_FILE": os.devnull,
+        "PIP_NO_INDEX": "1",
+        "PIP_FIND_LINKS": ".",
+        "PIP_TARGET": "site",
+        "GITHUB_OUTPUT": "outputs",
+    }
+    for step in ("Choose a Python", "Install the torch of"):
+        subprocess.run(["bash", "-ec", script_of(step)], cwd=tmp_path, env=variables, check=True)
+    assert sorted(path.stem for path in tmp_path.glob("site/*.dist-info")) == installed
+    released = "true" if installed else "false"
+    assert (tmp_path / "outputs").read_text() == f"version={python}\nreleased={released}\n"
+
+
+def test_a_branch_without_a_release_must_still_have_its_fixes(repo, tmp_path):
+    (tmp_path / "tool").symlink_to(sys.prefix)
+    fix = "no-shard-grad-mask"
+    variables = {"PYTHONPATH": str(ROOT), "RUNNER_TEMP": str(tmp_path), "REQUIRED_FIXES": fix}
+    command = ["bash", "-ec", script_of("Look for the fixes")]
+    assert subprocess.run(command, cwd=repo.root, env=os.environ | variables).returncode == 1
+    repo.overlay("apply", "--commit", fix)
+    assert subprocess.run(command, cwd=repo.root, env=os.environ | variables).returncode == 0
+
+
+def test_the_workflow_is_green_until_the_branch_loses_a_fix(repo, tmp_path, torch_python):
+    step = script_of("Prove the fixes")
     (tmp_path / "tool").symlink_to(sys.prefix)
     summary, fix = tmp_path / "summary.md", "no-shard-grad-mask"
     variables = {
