@@ -38,9 +38,11 @@ def run(args: argparse.Namespace) -> int:
     viewed = _stock(target, catalog, choice) if args.stock else target.viewed(catalog, choice)
     torch, planned, changes = viewed.torch, viewed.planned, viewed.changes
     variables = options.job_variables(args, torch) | dict(viewed.variables)
-    escapes.refuse(command, shutil.which(command[0], path=variables["PATH"]), str(torch.python))
+    program = shutil.which(command[0], path=variables["PATH"])
+    escapes.refuse(command, program, str(torch.python))
     if changes:
-        for warning in escapes.refuse_further_down(command, variables):
+        warnings = escapes.refuse_further_down(command, variables)
+        for warning in (*warnings, *escapes.refuse_in_scripts(command, program, variables)):
             console.note(warning)
     choice_output.note_excluded(catalog, choice, viewed.every)
     choice_output.note_opt_in(args, catalog, choice, planned)
@@ -56,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
     console.note(f"torch-overlay: torch {torch.version} with {names}")
     try:
         if view := views.create_in_cache(torch.root, changes):
-            handover.become(command, _with_view(view, variables, changes))
+            handover.become(command, _with_view(view, variables, torch, changes))
         return handover.end_alike(_run_on_a_temporary_view(command, variables, torch, changes))
     except OSError as error:
         if error.filename and Path(os.fsdecode(error.filename)).name != Path(command[0]).name:
@@ -86,11 +88,15 @@ def _run_on_a_temporary_view(
     with TemporaryDirectory(prefix="torch-overlay-") as folder:
         os.chmod(folder, 0o711)  # the job may drop to another user
         view = views.create(torch.root, changes, Path(folder))
-        return handover.wait_for(command, _with_view(view, variables, changes))
+        return handover.wait_for(command, _with_view(view, variables, torch, changes))
 
 
-def _with_view(view: Path, variables: dict[str, str], changes: Changes) -> dict[str, str]:
-    from torch_overlay.targets.view import guards
+def _with_view(
+    view: Path, variables: dict[str, str], torch: Interpreter, changes: Changes
+) -> dict[str, str]:
+    from torch_overlay.targets.view import guards, tether
 
     with_view = views.environment(view, variables)
-    return guards.added_to(with_view) if changes else with_view
+    if not changes:
+        return with_view
+    return tether.added_to(guards.added_to(with_view), view, torch)

@@ -33,9 +33,11 @@ def test_a_pth_file_that_imports_torch_gets_it_patched(
     assert done.stdout.endswith("mine ran\nTrue\n"), done.stderr
 
 
-def test_an_import_past_the_view_stops_that_process(real_install, patches, early_import):
+def test_an_import_past_the_view_is_patched_or_stops(real_install, patches, early_import):
     early_import(f"import sys; sys.path.insert(0, {str(real_install.site)!r}); import torch\n")
-    done = real_install.overlay("run", "--patches", patches, "--", "python", "-c", SEES)
+    run = ("run", "--patches", patches, "--")
+    assert real_install.succeed(*run, "python", "-c", SEES).stdout == "True\n"
+    done = real_install.overlay(*run, "env", "PYTHONPYCACHEPREFIX=", "python", "-c", SEES)
     assert (done.returncode, done.stdout) == (1, "") and "NOT patching" in done.stderr
 
 
@@ -146,6 +148,30 @@ def test_what_keeps_the_view_is_not(install, command):
 def test_what_may_lose_the_view_gets_a_warning(install, command):
     words = ("run", "--dry-run", "--fix", "fsdp2-dataclass", "--", *shlex.split(command))
     assert "NOT be patched" in install.succeed(*words).stderr
+
+
+@pytest.mark.parametrize(
+    ("start", "line", "outcome"),
+    [
+        ("", "python -I {train}", "refused"),
+        ("timeout 60 bash -e", "env -i python \\\n  -c 'import torch'  # it's clean", "refused"),
+        ("sh", "srun --export=NONE torchrun job.py", "refused"),
+        ("sh", "python -E tidy.py", "warned"),
+        ("", "PYTHONPATH=src python {train}  # not python -I", "quiet"),
+        ("sh", "env -i PYTHONPATH=$PYTHONPATH python {train}; sudo date", "quiet"),
+        ("sh", "srun torchrun job.py", "refused"),
+        ("sh", "unset SLURM_EXPORT_ENV; srun torchrun job.py", "quiet"),
+    ],
+)
+def test_a_shell_script_is_read_too(install, tmp_path, start, line, outcome):
+    train, script = tmp_path / "train.py", tmp_path / "job"
+    train.write_text("import torch\n")
+    script.write_text(f"#!/usr/bin/env bash\n{line.format(train=train)}\n")
+    script.chmod(0o755)
+    words = ("run", "--dry-run", "--fix", "fsdp2-dataclass", "--", *start.split(), script)
+    done = install.overlay(*words, env={"SLURM_EXPORT_ENV": "NONE"})
+    assert done.returncode == (2 if outcome == "refused" else 0)
+    assert (f"{script}:" in done.stderr) == (outcome != "quiet")
 
 
 def test_slurm_may_be_told_by_a_variable_to_export_nothing(install):

@@ -21,8 +21,8 @@ def run(install, patches, tmp_path):
     (install.site / "torch/__init__.py").unlink(missing_ok=True)
     (install.site / "torch/__init__.py").touch()
 
-    def call(script):
-        variables = {"TORCH_OVERLAY_CACHE": str(tmp_path / "cache")}
+    def call(script, **variables):
+        variables["TORCH_OVERLAY_CACHE"] = str(tmp_path / "cache")
         (tmp_path / "job").write_text(script)
         words = ("run", "--patches", patches, "--fix", "second", "--", "sh", tmp_path / "job")
         return install.overlay(*words, env=variables)
@@ -49,9 +49,56 @@ def test_the_next_process_stops(run, lost):
     assert "NOT patching torch" in done.stderr and "clean" in done.stderr
 
 
-def test_a_script_that_replaces_the_path_is_told(run):
-    done = run(f"PYTHONPATH=src {python('pass')}")
-    assert "torch_is_NOT_patched" in done.stderr
+IN_A_CHILD = (
+    "import os, subprocess, sys; "
+    f"subprocess.run([sys.executable, '-c', {SEES!r}], env=dict(os.environ, PYTHONPATH='src'))"
+)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"PYTHONPATH=src {python(SEES)}",
+        f"export PYTHONPATH=src PYTHONWARNINGS=ignore; {python(SEES)}",
+        f"unset PYTHONPATH; PYTHONOPTIMIZE=2 {python(SEES)}",
+        python(IN_A_CHILD),
+    ],
+)
+def test_a_process_whose_path_was_replaced_is_patched(run, install, script):
+    done = run(script)
+    assert done.stdout == "1\n" and "so torch is patched" in done.stderr, done.stderr
+    assert subprocess.run([install.python, "-c", SEES], capture_output=True).returncode == 1
+
+
+def test_it_stops_if_the_view_has_lost_a_part_too(run):
+    done = run(f'rm "$TORCH_OVERLAY_CACHE"/views/*/torch.py; PYTHONPATH= {python("import torch")}')
+    assert done.returncode == 1 and "NOT patching torch" in done.stderr
+
+
+def test_a_real_torch_is_patched_after_the_path_was_replaced(real_install, patches, tmp_path):
+    (tmp_path / "job").write_text(f"export PYTHONPATH=src\n{python(SEES)}")
+    done = real_install.succeed("run", "--patches", patches, "--", "sh", tmp_path / "job")
+    assert done.stdout == "1\n"
+
+
+@pytest.mark.parametrize("start", ["", "PYTHONPATH=src"])
+@pytest.mark.parametrize("is_set", [False, True])
+def test_bytecode_stays_where_the_user_has_it(run, tmp_path, start, is_set):
+    prefix = str(tmp_path / "bytecode") if is_set else ""
+    script = python("import sys, torch; print(sys.pycache_prefix or '')")
+    assert run(f"{start} {script}", PYTHONPYCACHEPREFIX=prefix).stdout == f"{prefix}\n"
+
+
+def test_an_inner_run_does_not_lead_back_to_the_outer_view(run, install, tmp_path):
+    (tmp_path / "inner").write_text(f"PYTHONPATH=src {python(SEES)}")
+    inner = [sys.executable, "-m", "torch_overlay", "run", "--stock", "--python", install.python]
+    done = run(shlex.join(map(str, [*inner, "--", "sh", tmp_path / "inner"])))
+    assert "No module named 'torch._local'" in done.stderr
+
+
+def test_a_process_that_nothing_leads_back_is_told(run):
+    done = run(f"PYTHONPATH=src PYTHONPYCACHEPREFIX= {python('pass')}")
+    assert "torch_may_NOT_be_patched" in done.stderr
 
 
 def test_nothing_of_that_shows_while_the_view_is_there(run):

@@ -7,8 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from torch_overlay.errors import OverlayError
-from torch_overlay.targets.view import command_lines, launchers
+from torch_overlay.targets.view import command_lines, launchers, shell_scripts
 from torch_overlay.targets.view.command_lines import SHELL, Call, is_python
+
+_CLEARING = ("-", "-i", "--ignore-environment")  # options of `env`
 
 
 def refuse(command: Sequence[str], program: str | None, python: str) -> None:
@@ -39,6 +41,41 @@ def refuse_further_down(command: Sequence[str], variables: Mapping[str, str]) ->
                 "`PYTHONPATH=$PYTHONPATH:src`.",
             )
     return list(dict.fromkeys(_judge_launchers(command_lines.calls(command), variables)))
+
+
+def refuse_in_scripts(
+    command: Sequence[str], program: str | None, variables: Mapping[str, str]
+) -> list[str]:
+    """For a Python that a shell script starts with none of our variables.
+
+    Returns a warning for each that may not use torch. One that has lost only PYTHONPATH finds the
+    view again: see tether.py.
+    """
+    warnings, unchanged = [], dict(variables)
+    for place, words in shell_scripts.commands(command, program):
+        for word in words:  # the script may set or unset a variable that a launcher heeds
+            unchanged.pop(word.partition("=")[0], None)
+        found = next(_cut_off_by(command_lines.calls(words), unchanged), "")
+        if not found:
+            continue
+        loss = f"{place}: torch would NOT be patched under {found}"
+        remedy = "Drop that, put `torch-overlay run --` after it, or use `torch-overlay apply`."
+        if shell_scripts.surely_uses_torch(words):
+            raise OverlayError(loss, remedy)
+        warnings.append(f"warning: {loss}. Does that use torch? {remedy}")
+    return warnings
+
+
+def _cut_off_by(calls: Sequence[Call], variables: Mapping[str, str]) -> Iterator[str]:
+    for call in (each for each in calls if each.reaches_python):
+        if is_python(call.program) and (option := _isolating(call.arguments)):
+            yield f"`python {option}`"
+        elif call.program == "env" and (options := set(call.arguments) & set(_CLEARING)):
+            if not launchers.hands_it_on(call):
+                yield f"`env {min(options)}`"
+        elif found := launchers.dropping(call, variables):
+            yield f"`{found}`"
+        yield from _cut_off_by(call.started, variables)
 
 
 def _judge_launchers(calls: Sequence[Call], variables: Mapping[str, str]) -> Iterator[str]:
@@ -98,11 +135,7 @@ def _escape_in(words: Sequence[str]) -> str:
             return f"`python {option}`"
         if word.startswith("PYTHONPATH=") and not re.search(r"\$\{?PYTHONPATH", word):
             return f"`{word}`"
-        if (
-            os.path.basename(word) == "env"
-            and rest
-            and rest[0] in ("-", "-i", "--ignore-environment")
-        ):
+        if os.path.basename(word) == "env" and rest and rest[0] in _CLEARING:
             return f"`env {rest[0]}`"
         if word in ("-uPYTHONPATH", "--unset=PYTHONPATH"):
             return f"`{word}`"

@@ -46,8 +46,8 @@ def leaves_it_behind(call: Call, variables: Mapping[str, str]) -> bool:
 def dropping(call: Call, variables: Mapping[str, str]) -> str:
     """How the call would drop PYTHONPATH. Empty if it would not."""
     program, arguments = call.program, call.arguments
-    if any(map(_HANDED_ON.fullmatch, _with_env(call))):
-        return ""  # it is handed on in so many words
+    if hands_it_on(call):
+        return ""
     if program in ("sudo", "doas"):  # even `sudo -E` drops it
         return program
     if program in _ELSEWHERE:
@@ -61,10 +61,10 @@ def dropping(call: Call, variables: Mapping[str, str]) -> str:
     return ""
 
 
-def _with_env(call: Call) -> list[str]:
-    """Its arguments, and those of an `env` that it starts."""
+def hands_it_on(call: Call) -> bool:
+    """Whether its arguments, or those of an `env` that it starts, pass PYTHONPATH by name."""
     inner = [word for each in call.started if each.program == "env" for word in each.arguments]
-    return [*call.arguments, *inner]
+    return any(map(_HANDED_ON.fullmatch, [*call.arguments, *inner]))
 
 
 def _narrow_export(program: str, arguments: Sequence[str], variables: Mapping[str, str]) -> str:

@@ -29,8 +29,11 @@ VIEW = os.path.dirname(os.path.abspath(__file__))
 MANIFEST = "torch-overlay-view"  # NUL-separated: the root, then each changed path
 DELETED = "-"  # before a path in the manifest
 GUARD = "torch-overlay-guard"  # the name of the folder that follows a view: see guards.py
-NOTICE_MODULE = "torch_overlay_view_is_lost_so_torch_is_NOT_patched"
+NOTICE_MODULE = "torch_overlay_view_is_lost_so_torch_may_NOT_be_patched"
 NOTICE = f"ignore::{NOTICE_MODULE}.Notice"  # for PYTHONWARNINGS
+BYTECODE = "torch-overlay-bytecode"  # the folder in a view that PREFIX names: see tether.py
+PREFIX = "PYTHONPYCACHEPREFIX"
+USERS_PREFIX = "TORCH_OVERLAY_PYCACHEPREFIX"  # what PREFIX was before that
 # Set for a checkout's commands. Started in its top folder, Python would find the unbuilt sources.
 INSTALL_FIRST = "TORCH_OVERLAY_INSTALL_FIRST"
 AT_START = "at_start"  # a package in the view, if it has one, whose `start` is called
@@ -236,7 +239,14 @@ def _run_the_hidden_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
+def _restore_bytecode_folder() -> None:
+    """For this process only. Its children may yet lose PYTHONPATH."""
+    if os.path.basename(getattr(sys, "pycache_prefix", None) or "") == BYTECODE:
+        sys.pycache_prefix = os.environ.get(USERS_PREFIX) or None
+
+
 def _start() -> _Finder:
+    _restore_bytecode_folder()
     try:
         finder = _Finder(*read_view(VIEW))
     except OSError as error:

@@ -56,7 +56,10 @@ def create_in_cache(root: Path, changes: Changes) -> Path | None:
 def environment(view: Path, base: Mapping[str, str]) -> dict[str, str]:
     """`base` with this view in force, in place of any other."""
     kept = [entry for entry in _python_path(base) if not startup.is_view(entry)]
-    return {**base, "PYTHONPATH": os.pathsep.join([str(view), *kept])}
+    variables = {**base, "PYTHONPATH": os.pathsep.join([str(view), *kept])}
+    if os.path.basename(variables.get(startup.PREFIX, "")) == startup.BYTECODE:
+        variables[startup.PREFIX] = variables.pop(startup.USERS_PREFIX, "")  # empty is as unset
+    return variables
 
 
 def as_imported(root: Path) -> ChangedTree:
