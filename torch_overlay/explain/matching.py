@@ -5,20 +5,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
-from torch_overlay.explain import lookalikes
+from torch_overlay.explain import job_scripts, lookalikes
 from torch_overlay.explain.logs import LogEntry
 from torch_overlay.explain.patched_lines import PatchedLines
 from torch_overlay.patchset.fixes import Crash, Fix
-from torch_overlay.planning import code
 from torch_overlay.planning.plan import State
 from torch_overlay.planning.trees import Tree
 
 _KEPT = 8  # distinct errors for each crash, and scripts that are read
 _WARNINGS = 200
 _ENOUGH = 4  # hints and weight that single a fix out, where other causes give its error too
-_LARGEST_SCRIPT = 1 << 20
 _LIBRARY = re.compile(r"(site|dist)-packages/|/lib/python\d")
 _STATES = {State.APPLIED: 1, State.UPSTREAM: 1, State.NOT_APPLICABLE: 2}  # the others come first
 
@@ -164,12 +161,4 @@ def _passes_through(crash: Crash, error: LogEntry) -> bool:
 def _scripts(error: LogEntry) -> list[str]:
     """The job's own code in the frames. An error in a backward has no frame of FSDP or DDP."""
     paths = dict.fromkeys(path for path, _ in error.frames if not _LIBRARY.search(path))
-    return [_code_in(path) for path in paths if path.endswith(".py")][:_KEPT]
-
-
-@lru_cache(maxsize=32)
-def _code_in(path: str) -> str:
-    with suppress(OSError, ValueError):
-        if Path(path).is_file() and Path(path).stat().st_size <= _LARGEST_SCRIPT:
-            return code.only(Path(path).read_bytes()).decode(errors="replace")
-    return ""
+    return [job_scripts.evidence_in(path) for path in paths if path.endswith(".py")][:_KEPT]

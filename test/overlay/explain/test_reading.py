@@ -174,7 +174,9 @@ def test_damaged_gzip(tmp_path):
 
 
 STORAGE = "RuntimeError: setStorage: sizes [4], are out of bounds for storage of size 0"
-SHARDED = "fully_shard(model)\n@dataclass\nclass Output: ...\n"
+BOXES = "fully_shard(model)\n@dataclass\nclass Box:\n    value: {}\n"
+MODULE = "class Block(nn.Module):\n    def forward(self, x): {}\n    def other(self, x): {}\n"
+SHARDED = BOXES.format("object") + MODULE.format("return Box(x)", "...")
 
 
 @pytest.mark.parametrize(
@@ -184,6 +186,8 @@ SHARDED = "fully_shard(model)\n@dataclass\nclass Output: ...\n"
         ("RuntimeError: Missing key in checkpoint state_dict: o.state.w.step", "", "no optimizer"),
         ("RuntimeError: aten.mm: got mixed torch.Tensor and DTensor", "", "outside its unit"),
         (STORAGE, "", "gradient penalty"),
+        (STORAGE, BOXES.format("int") + MODULE.format("return x", "Box(4)"), "outside its unit"),
+        (STORAGE, BOXES.format("Tensor") + "def batch(): return Box(x)\n", "outside its unit"),
         (STORAGE, "fully_shard(model)\nlosses.append(1)\nstep += n\n", "gradient penalty"),
         (STORAGE, f"{SHARDED}grad(y, x, create_graph=True)\n", "gradient penalty"),
     ],
@@ -196,8 +200,11 @@ def test_no_apply_where_another_cause_fits(tmp_path, message, script, words):
     assert "torch-overlay apply" not in text
 
 
-def test_a_script_can_single_out_a_fix(tmp_path):
-    (tmp_path / "train.py").write_text(SHARDED)
+@pytest.mark.parametrize(
+    "script", [SHARDED, BOXES.format("Tensor") + MODULE.format("return self.other(x)", "Box(x)")]
+)
+def test_a_script_can_single_out_a_fix(tmp_path, script):
+    (tmp_path / "train.py").write_text(script)
     found = explained(f'Traceback:\n  File "{tmp_path}/train.py", line 1, in main\n{STORAGE}\n')
     assert found.singled_out.fix.name == "fsdp2-dataclass"
 
@@ -246,7 +253,7 @@ def test_not_every_error_in_the_stager_is_its_reuse(message, names):
     ("rival", "chosen"), [("", "fsdp2-dataclass"), ("SimpleNamespace()", None)]
 )
 def test_a_weight_alone_singles_out_no_fix(tmp_path, rival, chosen):
-    (script := tmp_path / "job.py").write_text(f"@dataclass\nclass A: ...\nfully_shard(m)\n{rival}")
+    (script := tmp_path / "job.py").write_text(SHARDED + rival)
     message = "RuntimeError: setStorage: sizes [8] are out of bounds for storage of size 0"
     log = "\n".join(traceback("autograd/graph.py", "_engine_run_backward", message))
     found = explained(log.replace("/job/träin it.py", str(script)))
