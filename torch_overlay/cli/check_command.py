@@ -2,7 +2,7 @@
 
 import argparse
 
-from torch_overlay.cli import documents, job_options, options
+from torch_overlay.cli import job_options, options
 from torch_overlay.errors import OverlayError
 from torch_overlay.planning import plan
 from torch_overlay.planning.plan import State
@@ -27,7 +27,7 @@ def register(commands: options.Commands) -> None:
 def check(args: argparse.Namespace) -> int:
     from torch_overlay.check.examinations import Examination
     from torch_overlay.check.findings import Waiver
-    from torch_overlay.cli import check_output
+    from torch_overlay.cli import check_output, job_output
 
     command = job_options.command(args, "check")
     examination = Examination([Waiver.parse(text) for text in args.waive])
@@ -54,15 +54,8 @@ def check(args: argparse.Namespace) -> int:
         if status.state is State.NEEDED:
             cures[status.fix.name] = options.command_line(args, "apply", status.fix.name)
     checkup = check_output.Checkup(examination, launcher.protection, cures, bool(args.device))
-    if args.json:
-        states = (status.as_json() for status in subject.statuses)
-        more = check_output.as_json(checkup) | options.simulated(args)
-        documents.show(torch.version, torch.path, states, **more)
-    else:
-        check_output.show(checkup)
-    if args.report:
-        text = check_output.markdown(checkup, torch.version, command)
-        launcher.nodes.own(args.report).write_text(text, encoding="utf-8")
+    forms = check_output.forms(checkup, torch.version, command)
+    job_output.deliver(args, launcher, subject.statuses, forms)
     if examination.findings:
         return 1
     if examination.failure:

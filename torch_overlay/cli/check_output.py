@@ -4,15 +4,15 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 from torch_overlay.check.examinations import Examination
 from torch_overlay.check.findings import JobFinding
-from torch_overlay.cli import compare_output
+from torch_overlay.cli import job_output
 from torch_overlay.jobs.partings import RankCall
 from torch_overlay.jobs.protection import Protection
 from torch_overlay.jobs.recorder import settings
-from torch_overlay.jobs.trials import MILESTONES
 from torch_overlay.system import console
 from torch_overlay.targets.view import simulation
 from torch_overlay.verify.reports import escape
@@ -28,21 +28,26 @@ class Checkup:
     is_simulated: bool
 
 
-def show(checkup: Checkup) -> None:
+def forms(checkup: Checkup, version: str, command: Sequence[str]) -> job_output.Forms:
+    report = partial(_markdown, checkup, version, command)
+    return job_output.Forms(partial(_show, checkup), partial(_as_json, checkup), report)
+
+
+def _show(checkup: Checkup) -> None:
     for title, *lines in _sections(checkup):
         console.say(title)
         for line in lines:
             console.say(f"  {line}")
 
 
-def markdown(checkup: Checkup, version: str, command: Sequence[str]) -> str:
+def _markdown(checkup: Checkup, version: str, command: Sequence[str]) -> str:
     text = ["# Check", "", f"- command: {escape(shlex.join(command))}", f"- torch: {version}", ""]
     for title, *lines in _sections(checkup):
         text += [f"## {escape(title)}", "", *(f"- {escape(line)}" for line in lines), ""]
     return "\n".join(text)
 
 
-def as_json(checkup: Checkup) -> dict[str, Any]:
+def _as_json(checkup: Checkup) -> dict[str, Any]:
     examination = checkup.examination
     return {
         "findings": [_entry(checkup, finding) for finding in examination.findings],
@@ -50,8 +55,6 @@ def as_json(checkup: Checkup) -> dict[str, Any]:
         "incomplete": examination.failure or None,
         "not_reached": examination.not_reached,
         "not_seen": list(examination.not_seen(is_simulated=checkup.is_simulated)),
-        "sandbox": compare_output.sandbox_as_json(checkup.protection),
-        "runs": list(map(compare_output.run_as_json, examination.trials)),
     }
 
 
@@ -116,11 +119,10 @@ def _summary(checkup: Checkup) -> Iterator[str]:
     for waiver in examination.waivers:
         yield f"waived by {waiver}: {sum(map(waiver.covers, examination.waived))}"
     if examination.not_reached:
-        lacks = [f"no {n}" if n in MILESTONES else f"idle {n}" for n in examination.not_reached]
-        yield f"never reached, so not covered: {', '.join(lacks)}"
+        yield job_output.not_reached_in_words(examination.not_reached)
     for each in examination.not_seen(is_simulated=checkup.is_simulated):
         yield f"not seen: {each}"
-    yield from compare_output.sandbox_facts(checkup.protection)
+    yield from job_output.sandbox_facts(checkup.protection, examination.trials)
     if checkup.is_simulated:
         yield simulation.NOTICE
 

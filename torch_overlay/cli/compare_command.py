@@ -2,11 +2,10 @@
 
 import argparse
 
-from torch_overlay.cli import documents, job_options, options
+from torch_overlay.cli import job_options, options
 from torch_overlay.planning import plan
 from torch_overlay.planning.plan import State
 from torch_overlay.system import console
-from torch_overlay.targets.view import simulation
 
 
 def register(commands: options.Commands) -> None:
@@ -17,7 +16,7 @@ def register(commands: options.Commands) -> None:
 
 
 def compare(args: argparse.Namespace) -> int:
-    from torch_overlay.cli import compare_output
+    from torch_overlay.cli import compare_output, job_output
     from torch_overlay.compare import inquiries
 
     command = job_options.command(args, "compare")
@@ -34,17 +33,9 @@ def compare(args: argparse.Namespace) -> int:
     with job_options.launcher(args, job, torch, catalog, stock) as launcher:
         conclusion = inquiries.decide(launcher, planned.names, across_a_save=args.resume)
     apply = options.command_line(args, "apply")
-    outcome = compare_output.Comparison(conclusion, launcher.trials, launcher.protection, apply)
-    if args.json:
-        fixes = (status.as_json() for status in subject.statuses)
-        more = compare_output.as_json(outcome) | options.simulated(args)
-        documents.show(torch.version, torch.path, fixes, **more)
-    else:
-        compare_output.show(outcome)
-        if args.device:
-            console.say(f"  {simulation.NOTICE}")
-    if args.report:
-        version = f"{torch.version}; {simulation.NOTICE}" if args.device else torch.version
-        text = compare_output.markdown(outcome, version, command)
-        launcher.nodes.own(args.report).write_text(text, encoding="utf-8")
+    outcome = compare_output.Comparison(
+        conclusion, launcher.trials, launcher.protection, apply, bool(args.device)
+    )
+    forms = compare_output.forms(outcome, torch.version, command)
+    job_output.deliver(args, launcher, subject.statuses, forms)
     return 0 if conclusion.ok else 1

@@ -4,14 +4,17 @@ import math
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
+from torch_overlay.cli import job_output
 from torch_overlay.compare import replicas
 from torch_overlay.compare.conclusions import Conclusion
 from torch_overlay.compare.differences import Difference
-from torch_overlay.jobs.protection import LIMITS, Protection
+from torch_overlay.jobs.protection import Protection
 from torch_overlay.jobs.trials import MILESTONES, Trial
 from torch_overlay.system import console
+from torch_overlay.targets.view import simulation
 from torch_overlay.verify.reports import escape
 
 _HEAD = ("torch", "result", "steps", "step time", "peak memory", "replicas")
@@ -23,6 +26,7 @@ class Comparison:
     trials: Sequence[Trial]  # stock and patched come first
     protection: Protection | None
     apply: str  # the command, without fixes
+    is_simulated: bool
 
     @property
     def exercised(self) -> list[str]:
@@ -52,14 +56,19 @@ class Comparison:
         return f"{self.apply} {shlex.join(names)}"
 
 
-def show(found: Comparison) -> None:
+def forms(found: Comparison, version: str, command: Sequence[str]) -> job_output.Forms:
+    report = partial(_markdown, found, version, command)
+    return job_output.Forms(partial(_show, found), partial(_as_json, found), report)
+
+
+def _show(found: Comparison) -> None:
     console.table([_HEAD, *map(_row, found.trials)])
     console.say(f"\n{found.conclusion.effect.value}: {found.conclusion.reason}")
     for line in _facts(found):
         console.say(f"  {line}")
 
 
-def markdown(found: Comparison, version: str, command: Sequence[str]) -> str:
+def _markdown(found: Comparison, version: str, command: Sequence[str]) -> str:
     conclusion, trials = found.conclusion, found.trials
     rows = [_HEAD, *(map(escape, _row(trial)) for trial in trials)]
     table = [f"| {' | '.join(row)} |" for row in rows]
@@ -71,7 +80,7 @@ def markdown(found: Comparison, version: str, command: Sequence[str]) -> str:
     return "\n".join([*title, *(f"- {escape(fact)}" for fact in facts), "", *table, ""])
 
 
-def as_json(found: Comparison) -> dict[str, Any]:
+def _as_json(found: Comparison) -> dict[str, Any]:
     conclusion, trials, noise = found.conclusion, found.trials, found.conclusion.noise
     resumes = {side: gap and asdict(gap) for side, gap in conclusion.resumes.items()}
     return {
@@ -86,38 +95,8 @@ def as_json(found: Comparison) -> dict[str, Any]:
         "not_compared": found.not_compared,
         "apply_command": found.apply_command,
         "resumed_against_never_stopped": resumes or None,
-        "sandbox": sandbox_as_json(found.protection),
         "replicas_apart": {t.label: list(map(asdict, replicas.apart(t))) for t in trials[:2]},
-        "runs": list(map(run_as_json, trials)),
     }
-
-
-def run_as_json(trial: Trial) -> dict[str, Any]:
-    return {
-        "label": trial.label,
-        "fixes": list(trial.fixes),
-        "result": trial.result,
-        "error": trial.failure or None,
-        "ranks": sorted(trial.steps),
-        "steps": trial.length,
-        "resumed_after": trial.saved_after if trial.is_resumed else None,
-        "step_seconds": trial.step_seconds,
-        "recording_seconds": trial.recording_seconds,
-        "peak_memory": trial.peak_memory,
-    }
-
-
-def sandbox_as_json(protection: Protection | None) -> dict[str, Any] | None:
-    return {"read_only": protection.read_only, "limits": LIMITS} if protection else None
-
-
-def sandbox_facts(protection: Protection | None) -> Iterator[str]:
-    if not protection:
-        yield "there was no sandbox: every run wrote in place"
-        return
-    for point, reason in protection.read_only.items():
-        yield f"{point} was read-only to the job, since the sandbox cannot cover it: {reason}"
-    yield LIMITS
 
 
 def _row(trial: Trial) -> tuple[str, ...]:
@@ -135,17 +114,18 @@ def _row(trial: Trial) -> tuple[str, ...]:
 def _facts(found: Comparison) -> Iterator[str]:
     yield from _findings(found.conclusion, found.trials)
     yield from _coverage(found)
-    yield from sandbox_facts(found.protection)
+    yield from job_output.sandbox_facts(found.protection, found.trials)
+    if found.is_simulated:
+        yield simulation.NOTICE
 
 
 def _coverage(found: Comparison) -> Iterator[str]:
     names, total = found.exercised, len(found.trials[1].fixes)
     yield f"exercised: {len(names)} of {total} fixes" + f": {', '.join(names)}" * bool(names)
     if found.not_reached:
-        lacks = [f"no {n}" if n in MILESTONES else f"idle {n}" for n in found.not_reached]
         has_no_resume = not {"save", "load"}.isdisjoint(found.not_reached)
         advice = " (--resume goes through a save and a load)" * has_no_resume
-        yield f"never reached, so not covered: {', '.join(lacks)}{advice}"
+        yield job_output.not_reached_in_words(found.not_reached) + advice
     if found.not_compared:
         yield f"reached, but not compared: {', '.join(found.not_compared)}"
     if found.apply_command:

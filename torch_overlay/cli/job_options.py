@@ -49,6 +49,14 @@ def add(parser: argparse.ArgumentParser) -> None:
         "--in-place", action="store_true", help="no sandbox: let every run write and delete"
     )
     parser.add_argument(
+        "--socket",
+        action="append",
+        default=[],
+        metavar="PATH",
+        type=Path,
+        help="let the job reach the server behind this socket or named pipe; may be repeated",
+    )
+    parser.add_argument(
         "--nodes",
         metavar="N",
         type=options.positive,
@@ -94,7 +102,7 @@ def launcher(
     with job_runs.scratch() as folder:
         protection = None
         if not args.in_place:
-            protection = Protection.of(job.command, job.variables, folder, torch.root)
+            protection = Protection.of(job.command, job.variables, folder, torch.root, args.socket)
         with nodes.joined(job.command, count, max(args.timeout, 10)) as together:
             yield job_runs.Launcher(job, torch, fixes, tree, folder, protection, together)
 
@@ -106,6 +114,14 @@ def _node_count(args: argparse.Namespace, words: Sequence[str]) -> int:
 
 
 def _refuse_bad_options(args: argparse.Namespace, nodes: int) -> None:
+    from torch_overlay.jobs import local_servers
+
+    for path in args.socket:
+        if not local_servers.is_door(path):
+            raise OverlayError(
+                f"--socket {path}: no socket or named pipe is there",
+                "Start its server first. `ss -xl` lists the sockets.",
+            )
     if args.resume and args.in_place:
         raise OverlayError(
             "--resume needs a sandbox: in place, one run would find another's checkpoint",

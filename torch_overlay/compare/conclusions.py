@@ -59,7 +59,7 @@ class Inquiry:
             return Conclusion(Effect.INCONCLUSIVE, "the job fails on stock and on patched torch")
         for trial in (stock, patched):
             if trial.result == "no step":
-                advice = "it must step a torch.optim.Optimizer"
+                advice = "it must step a torch.optim.Optimizer before its command returns"
                 return Conclusion(
                     Effect.INCONCLUSIVE, f"no step was seen on {trial.label}: {advice}"
                 )

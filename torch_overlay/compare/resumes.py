@@ -7,6 +7,8 @@ from torch_overlay.compare.conclusions import Conclusion, Effect, Inquiry
 from torch_overlay.compare.differences import Difference, Noise
 from torch_overlay.jobs.trials import KINDS, Summary, Trial
 
+_LOST_IN_A_SAVE = 0.01  # of a norm: a checkpoint may hold its weights in bfloat16
+
 
 def decide(resumed: Inquiry, never_stopped: Inquiry) -> Conclusion:
     found = resumed.decide()
@@ -45,19 +47,34 @@ def why_no_resume(trial: Trial) -> str:
             f"the job saved no checkpoint in {trial.length} steps: "
             "have it save sooner, or raise --step-limit"
         )
+    if not _starts_from_its_save(trial):
+        return (
+            "the job began afresh when it was started again, not with the weights that it saved: "
+            "have it resume from its last checkpoint if there is one, "
+            "and finish each save before its next step"
+        )
+    return ""
+
+
+def _starts_from_its_save(trial: Trial) -> bool:
+    """A second start may have other weights than the first for other reasons, such as its seed."""
     fresh: dict[tuple[int, str], Summary] = {}
     again: dict[tuple[int, str], Summary] = {}
     for spot, summary in trial.tensors.items():
         if spot.kind == KINDS[0]:
             is_fresh = spot.step <= (trial.saved_after or 0)
             (fresh if is_fresh else again).setdefault((spot.rank, spot.parameter), summary)
-    if all(differences.distance(fresh.get(key), again[key]) is None for key in again):
-        return (
-            "the job began afresh when it was started again: "
-            "have it resume from its last checkpoint if there is one, "
-            "and finish each save before its next step"
-        )
-    return ""
+    loaded = others = 0
+    for key, saved in trial.saved_weights.items():
+        if key not in again or differences.distance(fresh.get(key), again[key]) is None:
+            continue
+        trained = differences.distance(fresh.get(key), saved) or 0
+        gap = differences.distance(saved, again[key]) or 0
+        if gap <= max(_LOST_IN_A_SAVE, min(trained, 1) / 2):
+            loaded += 1
+        else:
+            others += 1
+    return loaded > others
 
 
 def why_too_short(resumed: Trial, whole: Trial) -> str:

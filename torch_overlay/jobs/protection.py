@@ -16,6 +16,11 @@ LIMITS = (
     "a sandbox holds back files, not what the job sends over the network: an experiment tracker, "
     "a database or an upload sees every run"
 )
+CLOSED_DOORS = (
+    "in a sandbox, a job cannot reach the sockets of servers on this machine, such as tmux, since "
+    "what they start would write to your disk. Name the training command itself, or allow a "
+    "server that starts nothing with --socket PATH"
+)
 _IN_PLACE = (
     "Or pass --in-place to let every run write, once you have a copy of what it may replace."
 )
@@ -53,7 +58,12 @@ class Protection:
 
     @classmethod
     def of(
-        cls, command: Sequence[str], variables: Mapping[str, str], shared: Path, torch_root: Path
+        cls,
+        command: Sequence[str],
+        variables: Mapping[str, str],
+        shared: Path,
+        torch_root: Path,
+        sockets: Sequence[Path] = (),
     ) -> "Protection":
         if os.path.basename(command[0]) in surroundings.REMOTE_STARTERS:
             raise refusal(settings.REMOTE_START, command[0])
@@ -61,7 +71,8 @@ class Protection:
         refuser.write_text(_REFUSER)
         refuser.chmod(0o755)
         hooks = site_hooks.files(torch_root, variables["PATH"], shared)
-        return cls(replace(surroundings.survey(command, variables, refuser), added=hooks), shared)
+        around = surroundings.survey(command, variables, refuser, sockets)
+        return cls(replace(around, added=hooks), shared)
 
     def build(self, ask: Ask) -> None:
         try:

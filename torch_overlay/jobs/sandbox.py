@@ -15,7 +15,7 @@ import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from torch_overlay.jobs import namespaces
+from torch_overlay.jobs import local_servers, namespaces
 from torch_overlay.jobs.surroundings import LARGEST_COPY, Surroundings
 
 _ROOT = Path("/")
@@ -29,6 +29,8 @@ class Sandbox:
         self.around = around
         self.read_only: dict[str, str] = {}  # what could not be covered, each with the reason
         self._uppers: dict[Path, Path] = {}  # the folder that takes the writes to each place
+        self._shown: list[Path] = []  # as they are, with no overlay
+        self._closed_doors = set(map(Path, around.closed_doors))
         namespaces.take_own_mounts()
         self._mounts = namespaces.mount_types()
         self._memory = shared / "sandbox"
@@ -37,9 +39,7 @@ class Sandbox:
         self._store = self._choose_store(cleanup)
         self._root = _new_folder(self._memory)
         self._cover(_ROOT)
-        for socket in map(Path, around.sockets):  # an overlay shows them, but connects nobody
-            with suppress(OSError):
-                namespaces.bind(socket, self.inside(socket))
+        self._set_doors()
         for program, replacement in around.replaced.items():
             namespaces.bind(Path(replacement), self.inside(Path(program)))
         if self._store != self._memory:
@@ -66,6 +66,18 @@ class Sandbox:
                         copy.parent.mkdir(parents=True, exist_ok=True)
                         shutil.copy2(path, copy, follow_symlinks=False)
 
+    def _set_doors(self) -> None:
+        """See Note [Hand-offs]. An overlay shows a socket or a named pipe, but connects nobody."""
+        for door in self._closed_doors:
+            if any(map(door.is_relative_to, self._shown)) and local_servers.is_door(door):
+                with suppress(FileNotFoundError):
+                    dead = _new_folder(self._memory) / "dead"
+                    os.mknod(dead, door.stat().st_mode)
+                    namespaces.bind(dead, self.inside(door))
+        for door in map(Path, self.around.open_doors):
+            with suppress(FileNotFoundError):
+                namespaces.bind(door, self.inside(door))
+
     def _choose_store(self, cleanup: ExitStack) -> Path:
         """Network file systems and a container's own overlay cannot hold an overlay's writes."""
         for parent in self.around.stores:
@@ -88,8 +100,11 @@ class Sandbox:
         if path in _OF_THE_KERNEL:
             namespaces.bind(path, self.inside(path), with_mounts_below=True)
             return
+        if local_servers.is_door(path):  # a mount of its own, or beside one
+            self._closed_doors.add(path)
         if not self._holds_writable_files(path):
             namespaces.bind(path, self.inside(path), with_mounts_below=True)
+            self._shown.append(path)
         elif not path.is_dir():
             self._cover_file(path)
         else:
@@ -180,6 +195,7 @@ class Sandbox:
     def _protect(self, path: Path, reason: str) -> None:
         namespaces.bind(path, self.inside(path))
         namespaces.make_read_only(self.inside(path))
+        self._shown.append(path)
         if os.access(path, os.X_OK if path.is_dir() else os.W_OK):
             self.read_only[str(path)] = reason
 

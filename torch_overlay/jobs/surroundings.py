@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from torch_overlay.jobs import local_servers
+
 LARGEST_COPY = 256 << 20  # bytes
-# They have another machine, or a daemon, do the work. No sandbox of ours is there.
+# They have another machine do the work, over the network. For this one, see Note [Hand-offs].
 REMOTE_STARTERS = ["srun", "sbatch", "salloc", "qsub", "bsub", "jsrun", "blaunch", "ssh", "rsh"]
 REMOTE_STARTERS += ["pdsh", "docker", "kubectl"]
 _MANY_IN_ONE = ("busybox", "toybox", "snap")
@@ -25,25 +27,30 @@ _ABSOLUTE_PATH = re.compile(r"(?<![\w./:}])(?:/[\w.@+-]+){2,}")
 class Surroundings:
     places: list[str]  # the working folder, and what the command and its scripts name
     foreign: list[str]  # of another owner or group, and on the way to something writable
-    sockets: list[str]
+    open_doors: list[str]  # the sockets and named pipes that work inside
+    closed_doors: list[str]  # the others, as far as they are known
     replaced: dict[str, str]  # programs, each with the file that takes its place
     stores: list[str]  # folders that might hold the writes, the best first
     added: dict[str, str] = field(default_factory=dict)  # texts of files that only the job sees
 
 
-def survey(command: Sequence[str], variables: Mapping[str, str], refuser: Path) -> Surroundings:
-    """`refuser` is the program that stands in for the remote starters."""
+def survey(
+    command: Sequence[str], variables: Mapping[str, str], refuser: Path, sockets: Sequence[Path]
+) -> Surroundings:
+    """`refuser` stands in for the remote starters, and `sockets` are those that the user allows."""
     places = _existing([os.getcwd(), *_named_by(command[1:])])
     stores = [*filter(None, [variables.get("TMPDIR")]), "/var/tmp", "/tmp"]
     in_variables = [value for value in variables.values() if re.fullmatch("/[^:]+", value)]
     others = _existing([*stores, "/run", "/dev/shm", *in_variables])
     near = dict(pair for place in places for pair in islice(_walk(place), _CLOSE_LOOK))
     far = dict(pair for place in others for pair in islice(_walk(place), _GLANCE))
-    sockets = [str(path) for path, facts in (near | far).items() if stat.S_ISSOCK(facts.st_mode)]
+    open_doors = local_servers.open_doors(variables, sockets)
+    doors = filter(local_servers.is_door, [*near, *far, *local_servers.listening()])
+    closed_doors = sorted(set(map(os.path.realpath, doors)).difference(open_doors))
     folders = {path: facts for path, facts in far.items() if stat.S_ISDIR(facts.st_mode)}
     foreign = _foreign(near | folders) if os.geteuid() else []
     replaced = dict.fromkeys(_remote_starters(variables["PATH"]), str(refuser))
-    return Surroundings(list(map(str, places)), foreign, sockets, replaced, stores)
+    return Surroundings(list(map(str, places)), foreign, open_doors, closed_doors, replaced, stores)
 
 
 def _named_by(arguments: Sequence[str]) -> Iterator[str]:

@@ -62,6 +62,7 @@ class Trial:
     idle: tuple[str, ...] = ()  # optimizers that never stepped, in words
     saved_after: int | None = None  # the step that its first save followed
     saved_to: str = ""
+    saved_weights: dict[tuple[int, str], Summary] = field(default_factory=dict)  # of its savers
     is_resumed: bool = False  # the steps after that save are those of a second start
     notes: tuple[Note, ...] = ()
     is_cut_off: bool = False  # a rank that took steps neither had enough, nor ended by itself
@@ -136,9 +137,19 @@ def read(records: Records, label: str, fixes: tuple[str, ...]) -> Trial:
         idle=tuple(sorted({each for _, idle in of_kind(records, "idle") for each in idle})),
         saved_after=saves[0][0] if saves else None,
         saved_to=saves[0][1] if saves else "",
+        saved_weights=_saved_weights(records, saves[0][0]) if saves else {},
         notes=tuple(Note(**note) for _, note in of_kind(records, "note")),
         is_cut_off=any(count and rank not in through for rank, count in steps.items()),
     )
+
+
+def _saved_weights(records: Records, step: int) -> dict[tuple[int, str], Summary]:
+    found = {}
+    for _, save in of_kind(records, "save"):
+        if save["step"] == step:
+            for name, summary in save["weights"].items():
+                found[save["rank"], name] = Summary(*summary)
+    return found
 
 
 def continued(first: Trial, second: Trial) -> Trial:

@@ -47,6 +47,18 @@ def test_an_optimizer_that_stays_idle_is_named(single):
     assert found["not_reached"][-1].startswith("optimizer Adam")
 
 
+def test_a_late_optimizer_of_weights_that_another_trains(single):
+    found = single("shared_weights")
+    assert (found["verdict"], found["first_difference"]["step"]) == ("changed", 5)
+    found = single("shared_weights", "--step-limit", 4)
+    assert found["verdict"] == "inconclusive" and "RMSprop of 0.bias and 1 more" in found["reason"]
+
+
+def test_a_wrapper_whose_optimizer_steps_is_not_idle(single):
+    found = single("wrapped_optimizer")
+    assert (found["verdict"], found["runs"][0]["steps"]) == ("same", 3)
+
+
 def test_an_optimizer_in_the_closure_of_another(single):
     found = single("in_a_closure")
     assert (found["verdict"], found["culprits"]) == ("changed", ["factor"])
@@ -123,12 +135,23 @@ def test_a_resume_alone_differs(single, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("job", "words"), [("forgetful", "began afresh"), ("new_optimizers", "saved no checkpoint")]
+    ("job", "words"),
+    [
+        ("forgetful", "began afresh"),
+        ("reseeded", "began afresh"),
+        ("new_optimizers", "saved no checkpoint"),
+    ],
 )
 def test_no_resume_is_no_evidence(single, job, words):
     sandboxes.require()
     found = single(job, "--resume", "--step-limit", 8)
     assert found["verdict"] == "inconclusive" and words in found["reason"]
+
+
+def test_a_save_in_bfloat16_counts_as_loaded(single):
+    sandboxes.require()
+    found = single("rounded_save", "--resume")
+    assert found["verdict"] == "same" and found["resumed_against_never_stopped"]["stock"]
 
 
 @pytest.mark.slow

@@ -120,19 +120,83 @@ def test_the_job_gains_no_rights(machine):
 
 
 @as_anyone
-def test_the_job_reaches_the_network_and_its_sockets(machine):
+def test_the_job_reaches_the_network_and_the_sockets_that_are_named(machine):
     with socket.create_server(("127.0.0.1", 0)) as port, socket.socket(socket.AF_UNIX) as local:
         local.bind(str(path := machine.top / "home/socket"))
         path.chmod(0o777)
         local.listen()
         script = f"import socket as s; s.create_connection({port.getsockname()}); "
         script += f"s.socket(s.AF_UNIX).connect('{path}'); print('connected')"
-        machine.compare(script, command=(machine.python, "-c"))
+        machine.compare(script, "--socket", path, command=(machine.python, "-c"))
     assert machine.logs() == ["connected\n"] * 2
 
 
 def in_a_namespace(script):
     return ["unshare", "-Urm", "sh", "-ec", f'{script}; exec "$@"', "-"]
+
+
+HAND_OFF = """
+import os, socket, sys
+try:
+    socket.socket(socket.AF_UNIX).connect("../../home/socket")
+except OSError:
+    print("no server")
+try:
+    os.write(os.open("../../home/pipe", os.O_WRONLY | os.O_NONBLOCK), b"train")
+except OSError:
+    print("no reader")
+"""
+
+
+@pytest.mark.parametrize(
+    "mounts",
+    [
+        "true",
+        "mount --bind ~/socket ~/socket; mount --bind ~/pipe ~/pipe",
+        "mount -t tmpfs none ~/logs",
+        "mount --bind ~ ~; mount -t tmpfs none ~/logs; mount -o remount,bind,ro ~",
+    ],
+    ids=["plain", "mounted", "beside a mount", "read-only"],
+)
+def test_no_work_is_handed_to_a_server_outside(machine, mounts):
+    home = machine.top / "home"
+    (home / "logs").mkdir()
+    os.mkfifo(home / "pipe")
+    pipe = os.open(home / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    with socket.socket(socket.AF_UNIX) as server, open(pipe, "rb") as reader:
+        server.bind(str(home / "socket"))
+        server.listen()
+        server.setblocking(False)
+        for path in home.iterdir():
+            path.chmod(0o777)
+        without_root = 'unshare -U --map-user=7 --map-group=7 "$@"; cat ~/logs/*'
+        around = [*in_a_namespace(mounts), "sh", "-c", without_root, "-"]
+        done = machine.compare(HAND_OFF, around=around, command=(machine.python, "-c"))
+        assert done.stdout.endswith("no server\nno reader\n" * 2), done.stderr
+        assert "--socket PATH" in done.stdout and not reader.read()
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+def test_a_script_that_starts_the_job_in_a_running_tmux(machine):
+    if not shutil.which("tmux", path="/usr/bin"):
+        pytest.skip("needs tmux")
+    tmux = ["tmux", "-f", "/dev/null", "-S", str(machine.top / "home/tmux")]
+    start = f"new-session -d -c . 'echo 2 > latest.pt; {' '.join(tmux)} wait-for -S written; cat'"
+    script = f"{' '.join(tmux)} {start} \\; wait-for written; cat latest.pt"
+    (machine.job / "launch.sh").write_text(script)
+    subprocess.run([*tmux, "new-session", "-d", "cat"], cwd=machine.job, check=True)
+    try:
+        machine.compare("sh launch.sh", "--timeout=20")
+    finally:
+        subprocess.run([*tmux, "kill-server"], check=True)
+    assert machine.logs() == ["2\n"] * 2
+    assert (machine.job / "latest.pt").read_text() == "90000\n"
+
+
+def test_a_socket_that_is_not_there(machine):
+    done = machine.compare("true", "--socket", "latest.pt")
+    assert done.returncode == 2 and "no socket or named pipe" in done.stderr
 
 
 NO_NAMESPACES = "for kind in user mnt; do echo 0 > /proc/sys/user/max_${kind}_namespaces; done"

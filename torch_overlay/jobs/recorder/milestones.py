@@ -17,9 +17,15 @@ _DEEPEST = 4  # of the dictionaries in a checkpoint
 
 
 class Milestones:
-    def __init__(self, orders: Orders, step: Callable[[], int], names: set[str]) -> None:
-        """`step` gives the steps taken so far, and `names` has the trained parameters' names."""
-        self.orders, self.step, self.names = orders, step, names
+    def __init__(
+        self,
+        orders: Orders,
+        step: Callable[[], int],
+        names: set[str],
+        held: Callable[[], dict[str, Any]],
+    ) -> None:
+        """`step` counts the steps, `names` has the parameters', and `held` is noted with a save."""
+        self.orders, self.step, self.names, self.held = orders, step, names, held
         self.reached: set[str] = set()
         self.uploads: list[Any] = []  # the futures of saves in the background
 
@@ -72,7 +78,8 @@ class Milestones:
     def _saved(self, place: Any) -> None:
         path = os.path.abspath(place) if isinstance(place, (str, os.PathLike)) else ""
         if not os.path.exists(self.orders.path("saved")):
-            self.orders.write(f"save-{os.getpid()}", {"step": self.step(), "path": str(path)})
+            save = {"step": self.step(), "path": str(path), **self.held()}
+            self.orders.write(f"save-{os.getpid()}", save)
             self.orders.write("saved", {})
         self._reach("save")
 

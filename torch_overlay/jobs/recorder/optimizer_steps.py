@@ -46,7 +46,8 @@ class Recording:
         self.rank = int(os.environ.get("RANK") or 0)
         self.optimizers: weakref.WeakKeyDictionary[Any, _Age] = weakref.WeakKeyDictionary()
         self.labels = labels.Labels()
-        self.milestones = Milestones(orders, lambda: self.step, self.labels.names)
+        self.milestones = Milestones(orders, lambda: self.step, self.labels.names, self._held)
+        self.weights: dict[str, Any] = {}  # after the latest step, on the way to a save
         self.step = self.calls = 0
         self.saved_after: int | None = None
         self.trained: set[str] = set()  # the names of the parameters that have had a step
@@ -71,6 +72,10 @@ class Recording:
     def _position(self) -> tuple[int, int]:
         """The rank, and the steps that it has finished."""
         return self.rank, self.step - bool(self.stepping)
+
+    def _held(self) -> dict[str, Any]:
+        """What a job that resumes from a save at this point should start with."""
+        return {"rank": self.rank, "weights": self.weights}
 
     def _join(self, result: Any, group: Any) -> None:
         if group is None:
@@ -152,6 +157,9 @@ class Recording:
                     replicas[name] = self.labels[param].replicas
             if self.probes:
                 self.probes.after_step(list(_params(optimizer)), self._optimized())
+        if self.orders.goal == settings.TO_SAVE:
+            weights = self._parts(optimizer, lambda param: param)
+            self.weights.update(tensors.get("weight") or self._sum_up(weights))
         self.trained |= self._names(optimizer)
         self.calls += 1
         record = {"tensors": tensors, "replicas": replicas, "torch": torch.__path__[0]}
@@ -259,13 +267,23 @@ class Recording:
         for optimizer, age in list(self.optimizers.items()):
             if age.last_call or age.made_in >= made_before:
                 continue
+            if self._has_a_stand_in(optimizer):
+                continue
             if any(param not in self.labels for param in _params(optimizer)):
                 self._label_all()
-            waiting = sorted(self._names(optimizer) - self.trained)
+            waiting = sorted(self._names(optimizer))
             if waiting:
                 more = f" and {len(waiting) - 1} more" if waiting[1:] else ""
                 found.append(f"{type(optimizer).__name__} of {waiting[0]}{more}")
         return found
+
+    def _has_a_stand_in(self, optimizer: Any) -> bool:
+        """A wrapper such as SAM shares its very groups with the optimizer that steps for it."""
+        stepped: set[int] = set()
+        for other, age in list(self.optimizers.items()):
+            if age.last_call:
+                stepped.update(map(id, other.param_groups))
+        return stepped.issuperset(map(id, optimizer.param_groups))
 
     def _files(self, pattern: str) -> list[str]:
         return glob.glob(os.path.join(glob.escape(self.orders.folder), pattern))

@@ -36,6 +36,26 @@ def gan():
         generator(factor())
 
 
+def shared_weights():
+    """As in an adversarial autoencoder, whose encoder is the generator too."""
+    model, _, step = trainer()
+    generator = torch.optim.RMSprop(model[0].parameters())
+    while True:
+        for _ in range(5):
+            step()
+        model[0].weight.grad += factor()
+        generator.step()
+
+
+def wrapped_optimizer():
+    """As SAM does, the wrapper has another one take its steps."""
+    model, inner, step = trainer()
+    wrapper = torch.optim.Optimizer(model.parameters(), {})
+    wrapper.param_groups = inner.param_groups
+    while True:
+        step()
+
+
 def buffers():
     model, _, step = trainer()
     while True:
@@ -60,7 +80,7 @@ def allergic():
 
 
 def new_optimizers():
-    model, *_ = trainer()
+    model = trainer()[0]
     while True:
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         optimizer.step()
@@ -103,6 +123,25 @@ def resuming(loads=True):
 
 def forgetful():
     resuming(loads=False)
+
+
+def reseeded():
+    """It loads weights, but not those that it saved, and its second start draws others."""
+    if not os.path.exists("split.pt"):
+        torch.save(torch.randperm(100), "split.pt")
+    norm = nn.BatchNorm1d(4)
+    norm.load_state_dict(norm.state_dict())
+    resuming(loads=False)
+
+
+def rounded_save():
+    model, _, step = trainer()
+    if os.path.exists("latest.pt"):
+        model.load_state_dict(torch.load("latest.pt"))
+    for number in itertools.count(1):
+        step()
+        if number % 5 == 0:
+            torch.save({k: v.bfloat16() for k, v in model.state_dict().items()}, "latest.pt")
 
 
 def cut_short():
