@@ -1,5 +1,6 @@
 """What worked before FSDP2 saw into dataclasses, and what upstream's version of that broke."""
 
+import collections
 import dataclasses
 import sys
 import types
@@ -445,4 +446,84 @@ def test_one_rank_uses_a_further_output_of_a_nested_unit(world):
     loss(model, world.rank).backward()
     for rank in range(world.size):
         (loss(reference, rank) / world.size).backward()
+    assert_same_gradients(model, reference)
+
+
+class Headed(nn.Module):
+    """Returns its head's output as it is, and a penalty that only some batches have."""
+
+    def __init__(self, pack):
+        super().__init__()
+        self.pack, self.stem, self.head = pack, nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, x, has_penalty):
+        hidden = self.stem(x).tanh()
+        logits = self.head(hidden)
+        return self.pack(logits, hidden.square().mean() if has_penalty else None)
+
+
+def with_attribute(logits, penalty):
+    output = collections.OrderedDict(logits=logits)
+    output.value = penalty
+    return logits, output
+
+
+@pytest.mark.skipif(releases.RELEASE < (2, 4), reason="it takes every output for a tensor")
+@pytest.mark.parametrize("is_attribute", [False, True], ids=["field", "attribute"])
+def test_one_rank_has_a_penalty_beside_a_childs_output(world, is_attribute):
+    if not is_attribute:
+        skip_upstreams_fix(Plain)
+    pack = with_attribute if is_attribute else lambda logits, penalty: (logits, Plain(penalty))
+    model, reference = twin_models(lambda: Outer(Headed(pack)), device=world.device)
+    shard(model, world.mesh, [model.inner.head, model.inner])
+
+    def loss(module, rank):
+        logits, more = module(ones(world) + rank, bool(rank))
+        return logits.sum() + more.value if rank else logits.sum()
+
+    loss(model, world.rank).backward()
+    for rank in range(world.size):
+        (loss(reference, rank) / world.size).backward()
+    assert_same_gradients(model, reference)
+
+
+class Outer(nn.Module):
+    """A root with no parameters, which prefetches nothing."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, *args):
+        return self.inner(*args)
+
+
+class Scoring(Boxing):
+    def forward(self, state, has_score):
+        state = super().forward(state.value)
+        return state, state.value.square().mean() if has_score else state.value.new_zeros(())
+
+
+class Scored(nn.Module):
+    def __init__(self, container):
+        super().__init__()
+        self.container, self.head = container, nn.Linear(WIDTH, WIDTH)
+        self.blocks = nn.ModuleList(Scoring(container) for _ in range(2))
+
+    def forward(self, x, has_score):
+        state, total = self.container(value=x), 0
+        for block in self.blocks:
+            state, score = block(state, has_score)
+            total = total + score
+        return self.head(state.value).sum() + total
+
+
+@pytest.mark.skipif(releases.RELEASE < (2, 4), reason="it takes every output for a tensor")
+@pytest.mark.parametrize("container", [Plain, types.SimpleNamespace])
+def test_only_one_ranks_score_needs_a_gradient(world, container):
+    model, reference = twin_models(lambda: Scored(container), device=world.device)
+    shard(model, world.mesh, list(model.blocks))
+    model(ones(world) + world.rank, bool(world.rank)).backward()
+    for rank in range(world.size):
+        (reference(ones(world) + rank, bool(rank)) / world.size).backward()
     assert_same_gradients(model, reference)
