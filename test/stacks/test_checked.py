@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from stack_runs import JOBS, VARIABLES
@@ -13,6 +14,7 @@ SAMPLE = ("trainer-fsdp2-sharded",)
 EVERY_SETUP = [
     pytest.param(setup, id=str(setup), marks=() if str(setup) in SAMPLE else pytest.mark.slow)
     for setup in SETUPS
+    if str(setup) != "titan-offload"
 ]
 
 
@@ -30,13 +32,25 @@ def check(python, setup, folder, *options):
 
 
 @pytest.mark.parametrize("setup", EVERY_SETUP)
-def test_no_false_alarm(setup, python, tmp_path, request):
-    if str(setup) == "titan-offload":
-        request.getfixturevalue("needs_titans_offload")
+def test_no_false_alarm(setup, python, tmp_path):
     found = check(python, setup, tmp_path, "--in-place")
     assert (found["findings"], found["incomplete"]) == ([], None)
     assert found["runs"][0]["ranks"] == list(range(setup.ranks))
     assert found["runs"][0]["steps"] == 3 and "save" not in found["not_reached"]
+
+
+@pytest.mark.slow
+def test_torchtitan_draws_every_offloaded_shard_alike(python, tmp_path, needs_titans_offload):
+    """It seeds all ranks alike, and on the CPU a DTensor gives each no offset of its own."""
+    setup = BY_NAME["titan-offload"]
+    setup = replace(setup, options=setup.options | {"keeps_first_weights": True})
+    found = check(python, setup, tmp_path, "--in-place")
+    assert {each["kind"] for each in found["findings"]} == {"shards-alike"}
+    assert found["incomplete"] is None
+    one, other = (json.loads((tmp_path / f"first-{rank}.json").read_text()) for rank in (0, 1))
+    drawn = [name for name, values in one.items() if len(set(values)) > 1]
+    assert all(one[name] == other[name] for name in drawn)
+    assert sorted(each["parameter"] for each in found["findings"]) == sorted(drawn)
 
 
 @pytest.mark.slow

@@ -33,6 +33,7 @@ _WHOLE_PART = re.compile("optim|sched", re.IGNORECASE)
 
 def find(trial: Trial) -> Iterator[JobFinding]:
     yield from _lost_state(trial)
+    yield from _unwritten_keys(trial)
     yield from _unread_keys(trial)
     yield from _dropped_keys(trial)
 
@@ -53,6 +54,20 @@ def _lost_state(trial: Trial) -> Iterator[JobFinding]:
             seen.add(key)
             kind, ranks = FaultKind.RANK_STATE_LOST, tuple(sorted(digests))
             yield JobFinding(kind, steps[save], ranks, message, _OWN_KEY, key)
+
+
+def _unwritten_keys(trial: Trial) -> Iterator[JobFinding]:
+    message = "a save has ended without an error, but did not write all of a key"
+    advice = (
+        "Look for a thread's error in the job's output. With thread_count=1 the save raises it."
+    )
+    first: dict[str, Note] = {}
+    for note in trial.notes_on("unwritten"):
+        for key in note.content["keys"]:
+            first.setdefault(key, note)
+    for key, note in first.items():
+        kind, fix = FaultKind.RANK_STATE_LOST, "dcp-writer-thread-errors"
+        yield JobFinding(kind, note.step, (note.rank,), message, advice, key, fix=fix)
 
 
 def _tails(key: str) -> Iterator[str]:

@@ -3,7 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from torch_overlay.check import checkpoint_faults, collective_faults, model_faults, replica_faults
+from torch_overlay.check import (
+    checkpoint_faults,
+    collective_faults,
+    model_faults,
+    replica_faults,
+    wrapper_faults,
+)
 from torch_overlay.check.findings import FaultKind, JobFinding, Waiver
 from torch_overlay.compare import differences, replicas, resumes
 from torch_overlay.jobs.job_runs import Launcher
@@ -100,6 +106,7 @@ def _faults_of(trial: Trial) -> Iterator[JobFinding]:
         steps = {rank: min(count, last) for rank, count in trial.steps.items()}
         trial = replace(trial, steps=steps, notes=tuple(n for n in trial.notes if n.step <= last))
     yield from model_faults.find(trial)
+    yield from wrapper_faults.find(trial)
     yield from replica_faults.find(trial)
     yield from checkpoint_faults.find(trial)
 

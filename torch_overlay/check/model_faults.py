@@ -16,7 +16,7 @@ _BUILD_LATER = (
     "parameters, and the optimizer still has the old ones."
 )
 _ADD_OR_FREEZE = "Add it to an optimizer or, if it is not to train, set requires_grad=False."
-# For each state that an FSDP2 unit must not be in at a step: what is wrong, what to do, our fix.
+# For each state that a unit or an optimizer must not be in: what is wrong, what to do, our fix.
 _MISSES = {
     "held back": (
         "FSDP2 still held an accumulated gradient, so the optimizer stepped without it",
@@ -35,6 +35,33 @@ _MISSES = {
         "Turn set_reshard_after_backward on for the last backward, or call reshard() on the unit "
         "before the step.",
         "fsdp2-recompute-reshard",
+    ),
+    "unreduced": (
+        "FSDP1 still held an accumulated gradient, so the optimizer stepped without it",
+        "Run the last backward before each step outside no_sync(), and have it pass through every "
+        "unit that the earlier ones used.",
+        "fsdp1-idle-unit",
+    ),
+    "scrambled": (
+        "FSDP1 hands the optimizer a gradient whose values are in another order than the weight's",
+        "Keep the weights contiguous under NO_SHARD, or use DDP.",
+        "no-shard-grad-strides",
+    ),
+    "rearranged": (
+        "the job has transposed or swapped a weight, and FSDP1 goes on with the old one",
+        "Assign a copy, as in param.data = param.data.t().clone(), or use param.copy_().",
+        "no-shard-writeback-shapes",
+    ),
+    "taken away": (
+        "FSDP1 threw away an accumulated gradient, so the optimizer stepped without it",
+        "Under NO_SHARD, assign to .grad only after the last backward of a step, or use DDP.",
+        "no-shard-grad-mask",
+    ),
+    "false step": (
+        "an optimizer has counted a step that it never took, so its updates have another size",
+        "get_optimizer_state_dict and get_state_dict do that to a new optimizer. Call them only to "
+        "load a checkpoint, or after the first step.",
+        "dcp-initial-optimizer-state",
     ),
 }
 
@@ -101,4 +128,4 @@ def _missed_steps(trial: Trial) -> Iterator[JobFinding]:
 
 
 def _where(notes: list[Note]) -> tuple[int, tuple[int, ...]]:
-    return min(note.step for note in notes), tuple(sorted({note.rank for note in notes}))
+    return min(note.step for note in notes) or 1, tuple(sorted({note.rank for note in notes}))

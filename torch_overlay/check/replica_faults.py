@@ -25,6 +25,7 @@ _CAUSES: dict[str, tuple[str, str, dict[str, str]]] = {
         "that syncs, and change gradients alike on all ranks.",
         {
             "ddp-container-outputs": "static graph",
+            "ddp-static-graph-unused-output": "static graph with several outputs",
             "fsdp1-hybrid-one-rank": "fsdp1 hybrid of single ranks",
         },
     ),

@@ -5,6 +5,7 @@ import os
 os.environ["TRITON_INTERPRET"] = "1"  # Tokens are sorted by expert in a Triton kernel.
 
 import dataclasses
+import json
 import random
 
 import datasets
@@ -90,7 +91,12 @@ class RecordingTrainer(Trainer):
         metrics.log, metrics.log_validation = note_loss, note_evaluation
 
 
-def run(folder, earlier, flags="", waits_before_step=False):
+def _keep_weights(model, path):
+    shards = {name: p.to_local().flatten().tolist() for name, p in model.named_parameters()}
+    path.write_text(json.dumps(shards))
+
+
+def run(folder, earlier, flags="", waits_before_step=False, keeps_first_weights=False):
     flags = f"""{flags} --checkpoint.enable --checkpoint.interval {SAVED}
         --checkpoint.no-last-save-model-only --validation.enable --validation.dataset held_out
         --validation.freq {SAVED} --validation.steps 1 --validation.seq_len 16
@@ -102,6 +108,8 @@ def run(folder, earlier, flags="", waits_before_step=False):
     trainer = RecordingTrainer(configuration(folder, flags))
     if waits_before_step:  # See test_stock_races.py.
         trainer.optimizers.optimizers[0].register_step_pre_hook(lambda *_: torch.cuda.synchronize())
+    if keeps_first_weights:
+        _keep_weights(trainer.model_parts[0], folder / f"first-{os.environ['RANK']}.json")
     trainer.train()
     record = trainer.record
     record.evaluations.pop(1, None)  # It evaluates after the first step too.

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
+from . import import_hooks
 from .import_hooks import GENERATED
 
 not_compiled = getattr(torch, "_disable_dynamo", lambda function: function)
@@ -17,6 +19,31 @@ _PYTHON = os.path.dirname(os.__file__) + os.sep
 _OURS = (os.path.dirname(__file__) + os.sep, GENERATED)
 _NOT_THE_JOB = (torch.__path__[0] + os.sep, "<")
 _OVERLAID = (f"{os.sep}files{os.sep}torch{os.sep}", f"{os.sep}testing{os.sep}sim{os.sep}")
+
+
+def around(owner: Any, name: str, action: Callable[..., Any]) -> None:
+    """The action gets the function and its arguments, and calls it. No graph has the action."""
+    function = getattr(owner, name, None)
+    if function is None:
+        return
+
+    import_hooks.as_generated(getattr(action, "__func__", action))
+
+    @not_compiled
+    @import_hooks.as_generated
+    def act(*args: Any, **kwargs: Any) -> Any:
+        return action(function, *args, **kwargs)
+
+    @functools.wraps(function)
+    def act_unless_traced(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs) if is_traced() else act(*args, **kwargs)
+
+    wrapper = import_hooks.as_generated(act_unless_traced)
+    # Else the compiler would begin a graph at this frame, where it passes over torch's own.
+    import_hooks.after(
+        "torch._dynamo.eval_frame", lambda module: module.skip_code(wrapper.__code__)
+    )
+    setattr(owner, name, wrapper)
 
 
 def frames() -> Iterator[Any]:

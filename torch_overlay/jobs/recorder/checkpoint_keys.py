@@ -23,12 +23,28 @@ class CheckpointKeys:
 
     def install(self) -> None:
         import_hooks.after("torch.distributed.checkpoint.default_planner", self._watch_planners)
+        import_hooks.after("torch.distributed.checkpoint.filesystem", self._watch_writer)
         if self.is_resumed:
             import_hooks.after_call(torch.nn.Module, "load_state_dict", self._on_module_load)
 
     def _watch_planners(self, module: Any) -> None:
         import_hooks.after_call(module.DefaultSavePlanner, "create_local_plan", self._on_save)
         import_hooks.after_call(module.DefaultLoadPlanner, "create_local_plan", self._on_load)
+
+    def _watch_writer(self, module: Any) -> None:
+        writer = getattr(module, "_FileSystemWriter", module.FileSystemWriter)
+        import_hooks.after_call(writer, "finish", self._on_finish)
+
+    def _on_finish(self, result: Any, writer: Any, metadata: Any, results: Any) -> None:
+        """The checkpoint now counts as whole, so each of its keys must have been written."""
+        written = Counter(each.index.fqn for of_a_rank in results for each in of_a_rank)
+        keys = []
+        for key, entry in metadata.state_dict_metadata.items():
+            pieces = {each.offsets for each in entry.chunks} if hasattr(entry, "chunks") else {0}
+            if written[key] < len(pieces):
+                keys.append(key)
+        if keys:
+            self.note("unwritten", keys=keys)
 
     @torch.no_grad()
     def _on_save(self, plan: Any, planner: Any) -> None:

@@ -32,6 +32,7 @@ class Labels:
 
     def __init__(self) -> None:
         self.names: set[str] = set()
+        self._part_names: set[str] = set()
         self._labels: dict[int, Label] = {}
         # They keep their ids from being used again. A weak reference would stop `swap_tensors`.
         self._params: list[Any] = []
@@ -56,16 +57,18 @@ class Labels:
             replicas = groups[key] if key in groups else mesh_group(param)
             self._labels[key] = Label(name, replicas, model)
             self.names.add(name)
+            self._part_names |= _part_names(name, param)
             self._params.append(param)
 
         places = {key: place for place, key in enumerate(new)}
         for root, found in _models(modules, places):
             self._models += 1
-            suffix, taken = f" (model {self._models})", set(self.names)
+            suffix, taken = f" (model {self._models})", self.names | self._part_names
             model = Model(weakref.ref(root), suffix if self._models > 1 else "")
             for key, name in found:
                 if key in new:
-                    label(key, name + suffix if name in taken else name, model)
+                    is_free = name not in taken and taken.isdisjoint(_part_names(name, new[key]))
+                    label(key, name if is_free else name + suffix, model)
         for key in list(new):
             label(key, f"parameter {first_place + places[key]}", None)
 
@@ -118,6 +121,12 @@ def parts(name: str, param: Any, tensor: Any) -> Iterator[tuple[str, Any]]:
             yield name.replace("_flat_param", own), None if tensor is None else tensor[start:end]
 
 
+def _part_names(name: str, param: Any) -> set[str]:
+    """Also of the parts that other ranks hold, so that all ranks choose alike."""
+    inner = getattr(param, "_fqns", ()) if hasattr(param, "_shard_param_infos") else ()
+    return {name.replace("_flat_param", without_wrappers(each)) for each in inner}
+
+
 def live_modules() -> list[Any]:
     """A search, so that no module has to be hooked as it is built or run."""
     was_frozen = gc.get_freeze_count()
@@ -126,6 +135,15 @@ def live_modules() -> list[Any]:
     if was_frozen:
         gc.freeze()
     return [module for module in found if "_modules" in vars(module)]
+
+
+def module_names() -> dict[int, str]:
+    """Of every module, by its id."""
+    names = {}
+    for root in outermost(live_modules()):
+        for prefix, module in modules_in(root, "", set()):
+            names[id(module)] = prefix.rstrip(".")
+    return names
 
 
 def named_parameters(root: Any, shards: dict[Any, Any]) -> Iterator[tuple[str, Any]]:

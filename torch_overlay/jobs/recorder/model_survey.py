@@ -10,7 +10,8 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from . import labels, summaries
+from . import flat_views, labels, summaries
+from .arguments import Arguments
 from .buffer_uses import BufferUses
 from .ties import Ties
 
@@ -19,11 +20,14 @@ _GLANCE = 1024  # values
 
 
 class ModelSurvey:
-    def __init__(self, known: labels.Labels, ties: Ties, note: Callable[..., None]) -> None:
-        self.labels, self.ties, self.note = known, ties, note
+    def __init__(
+        self, known: labels.Labels, ties: Ties, arguments: Arguments, note: Callable[..., None]
+    ) -> None:
+        self.labels, self.ties, self.arguments, self.note = known, ties, arguments, note
         self.models: list[labels.Model] = []
         self.optimized: set[int] = set()  # the ids of the parameters at the last search
         self.units: dict[int, tuple[Any, int]] = {}  # FSDP2's, weakly, by the id of a parameter
+        self.fsdp1_units: list[Any] = []  # weakly
         self.peers: dict[str, str] = {}  # who has a parameter's other shards, by its name
         self.uses = BufferUses(note)
         self.step = 0
@@ -49,6 +53,16 @@ class ModelSurvey:
         for state, has_it in _BAD_STATES.items():
             if names := [self.labels[p].name for p in stepped if self._unit_of(p, has_it)]:
                 self.note(state, names=names)
+        self._note_scrambled_gradients(stepped)
+
+    def _note_scrambled_gradients(self, stepped: list[Any]) -> None:
+        ids, names = set(map(id, stepped)), []
+        for unit in (reference() for reference in self.fsdp1_units):
+            for param in () if unit is None else flat_views.scrambled_gradients(unit):
+                if id(param) in ids:
+                    names.append(self.labels[param].name)
+        if names:
+            self.note("scrambled", names=names)
 
     def _unit_of(self, param: Any, has_it: Callable[[Any, Any], bool]) -> bool:
         """Whether FSDP2 has the parameter, and its unit is in that state."""
@@ -87,19 +101,21 @@ class ModelSurvey:
         for group in (group for module in root.modules() for group in labels.fsdp2_groups(module)):
             for place, each in enumerate(group.fsdp_params):
                 self.units[id(each.sharded_param)] = weakref.ref(group), place
+        self.fsdp1_units += map(weakref.ref, filter(labels.is_fsdp1, root.modules()))
         buffers = {}
         for prefix, module, name, peers in _buffers_of(root):
             is_saved = name not in module._non_persistent_buffers_set
             buffers[prefix + name + model.suffix] = [peers, is_saved]
             if peers and is_saved:
                 self.uses.watch(module, name, prefix + name + model.suffix)
+        traits = {trait for each in root.modules() for trait in _traits(each, self.arguments)}
         self.note(
             "model",
             shards=shards,
             others=others,
             names=[*names, *buffers],
             buffers=buffers,
-            traits=sorted({trait for module in root.modules() for trait in _traits(module)}),
+            traits=sorted(traits),
         )
 
     def _note_parameters(self, optimized: list[Any]) -> None:
@@ -221,10 +237,11 @@ _BAD_STATES = {
 }
 
 
-def _traits(module: Any) -> Iterator[str]:
+def _traits(module: Any, arguments: Arguments) -> Iterator[str]:
     """What tells whether one of our fixes bears on a finding."""
     if isinstance(module, DistributedDataParallel) and vars(module).get("static_graph"):
-        yield "static graph"
+        has_several = module in arguments.with_several_outputs
+        yield "static graph with several outputs" if has_several else "static graph"
     if labels.is_fsdp1(module) and vars(module).get("_inter_node_pg") is not None:
         yield "fsdp1 hybrid"
         if module.process_group.size() == 1:

@@ -125,13 +125,15 @@ class Recording:
             self._finish_if_enough()
             self.step += 1
             self.seen_models.clear()
-        age.last_call = self.step
+        is_first, age.last_call = not age.last_call, self.step
         if self.is_done:
             return None
         if any(param not in self.labels for param in _params(optimizer)):
             self._label_all()
         self.stepping.append(_Call(optimizer, has_closure))
         tensors = {}
+        if self.probes and is_first:
+            self.probes.before_first_step(optimizer)
         if self.probes:
             self.probes.before_step(list(_params(optimizer)))
         # `check` judges the weights that a step computed with: a job may sync them after the last.

@@ -9,10 +9,14 @@ from typing import Any
 
 import torch.distributed as dist
 
+from . import fresh_state
+from .arguments import Arguments
 from .checkpoint_keys import CheckpointKeys
 from .collective_calls import CollectiveCalls
+from .flat_views import FlatViews
 from .labels import Labels
 from .model_survey import ModelSurvey
+from .reductions import Reductions
 from .settings import Orders
 from .ties import Ties
 
@@ -20,10 +24,11 @@ from .ties import Ties
 class Probes:
     def __init__(self, orders: Orders, labels: Labels, position: Callable[[], tuple[int, int]]):
         """`position` gives the rank, and the steps that it has finished."""
-        self.orders, self.position = orders, position
+        self.orders, self.labels, self.position = orders, labels, position
         self.numbers = itertools.count()
         self.ties = Ties()
-        self.survey = ModelSurvey(labels, self.ties, self.note)
+        self.arguments = Arguments(self.note)
+        self.survey = ModelSurvey(labels, self.ties, self.arguments, self.note)
         self.calls = CollectiveCalls(orders.folder, position, self.note)
 
     def install(self) -> None:
@@ -31,11 +36,19 @@ class Probes:
         CheckpointKeys(self.note, is_resumed=self.orders.resume_from is not None).install()
         if dist.is_available():
             self.calls.install()
+            self.arguments.install()
+            FlatViews(self.note).install()
+            Reductions(self.note).install()
 
     def note(self, topic: str, **content: Any) -> None:
         rank, step = self.position()
         name = f"note-{rank}-{os.getpid()}-{next(self.numbers)}"
         self.orders.write(name, {"topic": topic, "rank": rank, "step": step, "content": content})
+
+    def before_first_step(self, optimizer: Any) -> None:
+        if params := fresh_state.with_a_false_step(optimizer):
+            names = [self.labels[param].name for param in params if param in self.labels]
+            self.note("false step", names=names)
 
     def before_step(self, stepped: list[Any]) -> None:
         self.survey.meet(stepped)
