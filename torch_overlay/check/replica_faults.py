@@ -61,6 +61,8 @@ def find(trial: Trial) -> Iterator[JobFinding]:
     traits: dict[str, list[str]] = {}
     for note in trial.notes_on("model"):
         traits |= dict.fromkeys(note.content["names"], note.content["traits"])
+    for note in trial.notes_on("several outputs"):
+        traits |= {name: ["static graph with several outputs"] for name in note.content["names"]}
     seen = set()
     for name, drift in (*_trained(trial), *_frozen(trial), *_buffers(trial)):
         if drift and name not in seen:

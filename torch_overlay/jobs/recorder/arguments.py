@@ -36,7 +36,7 @@ class Arguments:
         self.note = note
         self.passed: dict[int, Any] = {}  # by the id of an FSDP1 unit, which copies twice
         self.copies: dict[int, list[_Copy]] = {}  # by the id of a wrapper whose forward runs
-        self.with_several_outputs: weakref.WeakSet[Any] = weakref.WeakSet()  # of the DDPs
+        self.with_several_outputs: weakref.WeakSet[Any] = weakref.WeakSet()  # static DDPs
         self.noted: set[tuple[str, ...]] = set()
 
     def install(self) -> None:
@@ -53,7 +53,7 @@ class Arguments:
 
     def _on_ddp_exit(self, finish: Any, ddp: Any, /, *args: Any, **kwargs: Any) -> Any:
         self._leave("ddp", ddp, args)
-        if args and _is_several_tensors(args[0]):
+        if ddp.static_graph and args and _is_several_tensors(args[0]):
             self.with_several_outputs.add(ddp)
         return finish(ddp, *args, **kwargs)
 

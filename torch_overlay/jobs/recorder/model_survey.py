@@ -50,6 +50,7 @@ class ModelSurvey:
             self.step = step
             self.uses.next_step()
             self._note_parameters(optimized)
+            self._note_several_outputs()
         for state, has_it in _BAD_STATES.items():
             if names := [self.labels[p].name for p in stepped if self._unit_of(p, has_it)]:
                 self.note(state, names=names)
@@ -108,7 +109,7 @@ class ModelSurvey:
             buffers[prefix + name + model.suffix] = [peers, is_saved]
             if peers and is_saved:
                 self.uses.watch(module, name, prefix + name + model.suffix)
-        traits = {trait for each in root.modules() for trait in _traits(each, self.arguments)}
+        traits = {trait for each in root.modules() for trait in _traits(each)}
         self.note(
             "model",
             shards=shards,
@@ -139,6 +140,13 @@ class ModelSurvey:
             has_master_copies=any(param.grad is not None for param in loose),
             has_stale=any(param.grad is None and param.requires_grad for param in loose),
         )
+
+    def _note_several_outputs(self) -> None:
+        """A trait that shows only in a forward, which may come after the model was described."""
+        for ddp in list(self.arguments.with_several_outputs):
+            names = [self.labels[param].name for param in ddp.parameters() if param in self.labels]
+            self.note("several outputs", names=names)
+        self.arguments.with_several_outputs.clear()
 
     def _summaries(self, param: Any) -> dict[str, Any]:
         whole = summaries.local(param)
@@ -237,11 +245,10 @@ _BAD_STATES = {
 }
 
 
-def _traits(module: Any, arguments: Arguments) -> Iterator[str]:
+def _traits(module: Any) -> Iterator[str]:
     """What tells whether one of our fixes bears on a finding."""
     if isinstance(module, DistributedDataParallel) and vars(module).get("static_graph"):
-        has_several = module in arguments.with_several_outputs
-        yield "static graph with several outputs" if has_several else "static graph"
+        yield "static graph"
     if labels.is_fsdp1(module) and vars(module).get("_inter_node_pg") is not None:
         yield "fsdp1 hybrid"
         if module.process_group.size() == 1:
