@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import os
+import weakref
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
-from . import fresh_state
+from . import fresh_state, import_hooks
 from .arguments import Arguments
 from .checkpoint_keys import CheckpointKeys
 from .collective_calls import CollectiveCalls
@@ -26,6 +28,7 @@ class Probes:
         """`position` gives the rank, and the steps that it has finished."""
         self.orders, self.labels, self.position = orders, labels, position
         self.numbers = itertools.count()
+        self.loaded: weakref.WeakSet[Any] = weakref.WeakSet()  # of the optimizers
         self.ties = Ties()
         self.arguments = Arguments(self.note)
         self.survey = ModelSurvey(labels, self.ties, self.arguments, self.note)
@@ -33,6 +36,7 @@ class Probes:
 
     def install(self) -> None:
         self.ties.install()
+        import_hooks.after_call(torch.optim.Optimizer, "load_state_dict", self._on_load)
         CheckpointKeys(self.note, is_resumed=self.orders.resume_from is not None).install()
         if dist.is_available():
             self.calls.install()
@@ -45,8 +49,12 @@ class Probes:
         name = f"note-{rank}-{os.getpid()}-{next(self.numbers)}"
         self.orders.write(name, {"topic": topic, "rank": rank, "step": step, "content": content})
 
+    def _on_load(self, result: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
+        self.loaded.add(optimizer)
+
     def before_first_step(self, optimizer: Any) -> None:
-        if params := fresh_state.with_a_false_step(optimizer):
+        """A state that was loaded may be that of a real step, whose gradients were zero."""
+        if optimizer not in self.loaded and (params := fresh_state.with_a_false_step(optimizer)):
             names = [self.labels[param].name for param in params if param in self.labels]
             self.note("false step", names=names)
 

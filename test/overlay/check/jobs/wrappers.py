@@ -127,6 +127,15 @@ def counted():
     return trainer(model, optimizer)
 
 
+def zero_start():
+    """Healthy in both twins: it resumes after a real step, whose gradients were all zero."""
+    model = DDP(named("zero_start"))
+    first, second = (torch.optim.AdamW(model.parameters()) for _ in range(2))
+    trainer(model, first, forward=lambda x: model(x) * 0)()
+    second.load_state_dict(first.state_dict())
+    return trainer(model, second)
+
+
 class Towers(nn.Module):
     def __init__(self):
         super().__init__()
@@ -201,7 +210,7 @@ def full_disk():
 
 def on_the_cpu():
     jobs = [write1, write2, post_init, attribute, scratch, divided, channels_last, transposed]
-    jobs += [counted, idle, assigned, unused_head, full_disk]
+    jobs += [counted, idle, assigned, unused_head, full_disk, zero_start]
     forever(*[job() for job in jobs])
 
 
