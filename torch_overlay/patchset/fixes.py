@@ -18,6 +18,7 @@ AREA_FOLDERS = {
     "DDP": "ddp",
     "checkpoints": "checkpoint",
     "containers": "containers",
+    "model parallelism": "parallelism",
 }
 AREAS = tuple(AREA_FOLDERS)
 TRAILER = "Overlay-Fix"

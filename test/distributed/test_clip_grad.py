@@ -1,0 +1,85 @@
+"""Clipping the gradients of a model that is tensor parallel only in part."""
+
+import math
+
+import pytest
+import torch
+from torch import nn
+
+from torch_overlay.testing import releases
+from torch_overlay.testing.twins import WIDTH, twin_models
+
+pytestmark = [
+    releases.needs_release((2, 6), "the fix for clipping does not apply"),
+    pytest.mark.ranks(2),
+]
+
+
+def after_a_backward(world, layout):
+    """The first layer is tensor parallel. ``layout`` says what the second is."""
+    from torch.distributed.tensor import Replicate
+    from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+
+    model, reference = twin_models(
+        lambda: nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)), device=world.device
+    )
+    tp = world.mesh
+    if layout == "fsdp2":
+        mesh = releases.make_mesh(world.device.type, (2, 2), ("dp", "tp"))
+        tp = mesh["tp"]
+    for layer in model if layout == "parallel" else model[:1]:
+        parallelize_module(layer, tp, ColwiseParallel(output_layouts=Replicate()))
+    if layout == "fsdp2":
+        releases.fully_shard(model, mesh=mesh["dp"])
+    x = torch.randn(4, WIDTH).to(world.device)
+    for each in (model, reference):
+        each(x).square().sum().backward()
+    return model, reference
+
+
+def assert_same_gradients(model, reference):
+    from torch.distributed.tensor import distribute_tensor
+
+    for ours, plain in zip(model.parameters(), reference.parameters(), strict=True):
+        actual, expected = ours.grad, plain.grad
+        if isinstance(actual, releases.DTensor):
+            expected = distribute_tensor(expected, actual.device_mesh, actual.placements).to_local()
+            actual = actual.to_local()
+        torch.testing.assert_close(actual, expected)
+
+
+def assert_clips_alike(model, reference, **options):
+    norm, expected = (
+        nn.utils.clip_grad_norm_(each.parameters(), 0.1, **options) for each in (model, reference)
+    )
+    assert expected > 0.1
+    whole = norm.full_tensor() if isinstance(norm, releases.DTensor) else norm
+    torch.testing.assert_close(whole, expected)
+    assert_same_gradients(model, reference)
+    return norm
+
+
+@pytest.mark.parametrize(
+    ("norm_type", "foreach"), [(2, None), (2, False), (1, True), (math.inf, None)]
+)
+def test_mixed_with_plain_layers(world, norm_type, foreach):
+    assert_clips_alike(*after_a_backward(world, "plain"), norm_type=norm_type, foreach=foreach)
+
+
+@pytest.mark.ranks(4)
+@pytest.mark.parametrize(("norm_type", "foreach"), [(2, None), (math.inf, False)])
+def test_mixed_meshes(world, norm_type, foreach):
+    assert_clips_alike(*after_a_backward(world, "fsdp2"), norm_type=norm_type, foreach=foreach)
+
+
+def test_one_mesh_keeps_its_dtensor_norm(world):
+    assert isinstance(assert_clips_alike(*after_a_backward(world, "parallel")), releases.DTensor)
+
+
+def test_implicit_replication_keeps_its_dtensor_norm(world):
+    from torch.distributed.tensor.experimental import implicit_replication
+
+    ours, plain = ([p.grad for p in each.parameters()] for each in after_a_backward(world, "plain"))
+    with implicit_replication():
+        norm = nn.utils.get_total_norm(ours)
+    torch.testing.assert_close(norm.full_tensor(), nn.utils.get_total_norm(plain))
