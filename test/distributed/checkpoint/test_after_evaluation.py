@@ -35,7 +35,9 @@ def trained(world, seed=0, **options):
     return runs
 
 
-@pytest.mark.parametrize(("flattened", "options"), [(False, {}), (True, {"reshard_after_forward": False})])
+@pytest.mark.parametrize(
+    ("flattened", "options"), [(False, {}), (True, {"reshard_after_forward": False})]
+)
 def test_optimizer_is_saved_and_loaded(world, flattened, options):
     (model, optimizer), plain = trained(world, **options)
     how = api.StateDictOptions(flatten_optimizer_state_dict=flattened)

@@ -76,45 +76,65 @@ class Gated(nn.Module):
         return first * second.sigmoid() if self.uses_first else second
 
 
-def assert_zero_bubble_is_right(world, build):
-    """The first stage has no input gradient, so the module under test is the second."""
+def assert_split_is_right(world, build):
+    from torch.distributed.pipelining._backward import stage_backward_input, stage_backward_weight
+
+    model, reference = twin_models(build, device=world.device)
+    for _ in range(2):
+        x = torch.randn(4, WIDTH).to(world.device).requires_grad_()
+        _, groups = stage_backward_input([model(x).square().mean()], None, [x], model.parameters())
+        stage_backward_weight(model.parameters(), groups)
+        reference(x).square().mean().backward()
+    twins.assert_same_gradients(model, reference)
+
+
+@pytest.mark.ranks(2)
+def test_weight_used_again_in_a_schedule(world):
     from torch.distributed.pipelining import PipelineStage, ScheduleInterleavedZeroBubble
 
+    if world.device.type != releases.collective_device().type:
+        pytest.skip("gloo sends only CPU tensors from one rank to another")
     model, reference = twin_models(
-        lambda: nn.Sequential(nn.Linear(WIDTH, WIDTH), build()), device=world.device
+        lambda: nn.Sequential(*(Tanhs("aa") for _ in range(4))), device=world.device
     )
     x, target = torch.randn(2, 4, WIDTH).to(world.device)
-    stages = [PipelineStage(part, at, 2, world.device) for at, part in enumerate(model)]
+    ours = [world.rank, world.rank + 2]
+    stages = [PipelineStage(model[at], at, 4, world.device) for at in ours]
     scales = releases.accepts(ScheduleInterleavedZeroBubble.__init__, "scale_grads")
+    options = {"scale_grads": False} if scales else {}
     schedule = ScheduleInterleavedZeroBubble(
-        stages, 2, loss_fn=nn.MSELoss(reduction="sum"), **({"scale_grads": False} if scales else {})
+        stages, 2, loss_fn=nn.MSELoss(reduction="sum"), **options
     )
-    schedule.step(x, target=target)
+    if world.rank == 0:
+        schedule.step(x)
+    else:
+        schedule.step(target=target)
     (reference(x) - target).square().sum().backward()
-    twins.assert_same_gradients(model, reference, twins.Tolerance(rtol=1e-4, atol=1e-5))
+    for at in ours:
+        twins.assert_same_gradients(model[at], reference[at])
 
 
 @pytest.mark.parametrize("order", ["aa", "aaa"])
 @pytest.mark.parametrize("kind", [Route, Tanhs])
 def test_weight_used_again(world, kind, order):
-    assert_zero_bubble_is_right(world, lambda: kind(order))
+    assert_split_is_right(world, lambda: kind(order))
 
 
 @pytest.mark.parametrize("order", ["aba", "bab", "abab"])
 def test_other_layer_between_the_uses(world, order):
-    assert_zero_bubble_is_right(world, lambda: Tanhs(order))
+    assert_split_is_right(world, lambda: Tanhs(order))
 
 
 def test_shared_bias(world):
-    assert_zero_bubble_is_right(world, lambda: SharedBias("abc"))
+    assert_split_is_right(world, lambda: SharedBias("abc"))
 
 
 @pytest.mark.parametrize(("kind", "order"), [(Tanhs, "ab"), (Branches, "aab")])
 def test_no_use_follows_another(world, kind, order):
-    assert_zero_bubble_is_right(world, lambda: kind(order))
+    assert_split_is_right(world, lambda: kind(order))
 
 
 @releases.needs_release((2, 9), "an operation with several outputs is refused")
 @pytest.mark.parametrize("uses_first", [True, False])
 def test_operation_with_two_outputs(world, uses_first):
-    assert_zero_bubble_is_right(world, lambda: Gated(uses_first))
+    assert_split_is_right(world, lambda: Gated(uses_first))
