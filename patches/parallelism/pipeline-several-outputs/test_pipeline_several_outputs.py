@@ -20,10 +20,10 @@ class SumAndDifference(torch.autograd.Function):
 class TestPipelineSeveralOutputs(TestCase):
     def test_second_output(self):
         x = torch.randn(4, 4, requires_grad=True)
-        weights = [torch.randn(4, 4, requires_grad=True) for _ in range(1)]
+        weights = [torch.randn(4, 4, requires_grad=True) for _ in range(2)]
 
         def loss():
-            return SumAndDifference.apply(x, weights[0])[1].sum()
+            return (SumAndDifference.apply(x, weights[0])[1] @ weights[1]).sum()
 
         expected = torch.autograd.grad(loss(), weights)
         _, groups = stage_backward_input([loss()], None, [x], iter(weights))

@@ -10,7 +10,7 @@ from torch.testing._internal.common_utils import TestCase
 class TestPipelineSharedWeight(TestCase):
     def test_weight_used_twice(self):
         x = torch.randn(4, 4, requires_grad=True)
-        weights = [torch.randn(4, 4, requires_grad=True) for _ in range(1)]
+        weights = [torch.randn(4, 4, requires_grad=True)]
 
         def loss():
             return (x @ weights[0] @ weights[0]).sum()

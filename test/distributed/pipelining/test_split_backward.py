@@ -70,10 +70,12 @@ class Gated(nn.Module):
     def __init__(self, uses_first):
         super().__init__()
         self.uses_first, self.weight = uses_first, nn.Parameter(torch.randn(WIDTH))
+        # Older releases free a custom function's node unless a later layer holds it.
+        self.out = nn.Linear(WIDTH, WIDTH)
 
     def forward(self, x):
         first, second = TwoProducts.apply(x, self.weight)
-        return first * second.sigmoid() if self.uses_first else second
+        return self.out(first * second.sigmoid() if self.uses_first else second)
 
 
 def assert_split_is_right(world, build):

@@ -69,6 +69,22 @@ def test_head_alone_has_the_output_dtype(world, trains):
             torch.testing.assert_close(logits, reference.head(x).bfloat16())
 
 
+def test_head_alone_is_recomputed_alike(world):
+    model, reference = with_policy(
+        world, Whole, param_dtype=torch.float32, output_dtype=torch.float64
+    )
+
+    def side_loss(module, x):
+        logits = module.head(x)
+        assert module is reference or logits.dtype == torch.float64, "the head returned torch.float"
+        return logits.square().mean()
+
+    def loss(module, x):
+        return module(x).square().mean() + checkpoint(side_loss, module, x, use_reentrant=False)
+
+    assert_trains_alike(model, reference, world, loss=loss)
+
+
 @torch.no_grad()
 def test_head_takes_what_the_trunk_returned(world):
     model, reference = with_policy(
