@@ -16,19 +16,17 @@ pytestmark = [
 
 
 def after_a_backward(world, layout):
-    """The first layer is tensor parallel. ``layout`` says what the second is."""
-    from torch.distributed.tensor import Replicate
-    from torch.distributed.tensor.parallel import ColwiseParallel, parallelize_module
+    """Two layers are tensor parallel. ``layout`` says what the third is, or that there is none."""
+    from torch.distributed.tensor import parallel
 
+    depth = 2 if layout == "parallel" else 3
     model, reference = twin_models(
-        lambda: nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, WIDTH)), device=world.device
+        lambda: nn.Sequential(*(nn.Linear(WIDTH, WIDTH) for _ in range(depth))), device=world.device
     )
-    tp = world.mesh
     if layout == "fsdp2":
         mesh = releases.make_mesh(world.device.type, (2, 2), ("dp", "tp"))
-        tp = mesh["tp"]
-    for layer in model if layout == "parallel" else model[:1]:
-        parallelize_module(layer, tp, ColwiseParallel(output_layouts=Replicate()))
+    plan = {"0": parallel.ColwiseParallel(), "1": parallel.RowwiseParallel()}
+    parallel.parallelize_module(model, mesh["tp"] if layout == "fsdp2" else world.mesh, plan)
     if layout == "fsdp2":
         releases.fully_shard(model, mesh=mesh["dp"])
     x = torch.randn(4, WIDTH).to(world.device)
@@ -37,14 +35,20 @@ def after_a_backward(world, layout):
     return model, reference
 
 
-def assert_same_gradients(model, reference):
-    from torch.distributed.tensor import distribute_tensor
+def shard_like(dtensor, whole):
+    """Tensor parallelism, the last dimension of the mesh, cuts first."""
+    mesh = dtensor.device_mesh
+    for at, placement in reversed(list(enumerate(dtensor.placements))):
+        if hasattr(placement, "dim"):
+            whole = whole.chunk(mesh.size(at), placement.dim)[mesh.get_local_rank(at)]
+    return whole
 
+
+def assert_same_gradients(model, reference):
     for ours, plain in zip(model.parameters(), reference.parameters(), strict=True):
         actual, expected = ours.grad, plain.grad
         if isinstance(actual, releases.DTensor):
-            expected = distribute_tensor(expected, actual.device_mesh, actual.placements).to_local()
-            actual = actual.to_local()
+            actual, expected = actual.to_local(), shard_like(actual, expected)
         torch.testing.assert_close(actual, expected)
 
 

@@ -90,6 +90,7 @@ def assert_split_is_right(world, build):
     twins.assert_same_gradients(model, reference)
 
 
+@releases.needs_release((2, 10), "this schedule can hang over gloo")
 @pytest.mark.ranks(2)
 def test_weight_used_again_in_a_schedule(world):
     from torch.distributed.pipelining import PipelineStage, ScheduleInterleavedZeroBubble
