@@ -185,8 +185,8 @@ def test_what_is_needed_comes_first_by_area(install):
     for command in ("list", "status"):
         text = install.succeed(command, "--all").stdout
         headings = [line for line in text.splitlines() if line.endswith(":")]
-        areas = ["FSDP2", "FSDP1", "DDP", "checkpoints", "containers"]
-        assert headings[:6] == [*(f"{area}, to be mended:" for area in areas), "FSDP2:"]
+        areas = ["FSDP2", "FSDP1", "DDP", "checkpoints", "containers", "model parallelism"]
+        assert headings[:7] == [*(f"{area}, to be mended:" for area in areas), "FSDP2:"]
         rows = {line.split()[0]: line.split() for line in text.splitlines() if line}
         assert text.index("fsdp2-dataclass ") < text.index("FSDP2:") < text.index("fsdp2-divide")
         assert "silent" in rows["fsdp2-divide-factor"] and "loud" in rows["fsdp2-dataclass"]

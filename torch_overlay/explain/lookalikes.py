@@ -28,8 +28,9 @@ _LOOKALIKES = (
     ),
     Lookalike(
         r"expects uniform original parameter dtype",
-        "Two dtypes among a unit's trainable parameters give the same error, and no fix cures "
-        "that: shard them apart. To tell, see whether those of the odd dtype are all frozen.",
+        "Two dtypes among a unit's trainable parameters give the same error. A fix cures that "
+        "only on torch 2.8 to 2.14, and only if the policy casts at most one of them: otherwise, "
+        "shard them apart. To tell, see whether those of the odd dtype are all frozen.",
     ),
     Lookalike(
         r"Missing optimizer state|Missing key in checkpoint|KeyError|match the size",
