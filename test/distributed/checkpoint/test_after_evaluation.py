@@ -8,11 +8,13 @@ import torch
 from torch_overlay.testing import releases, twins
 from torch_overlay.testing.twins import WIDTH, shard, twin_models
 
+if releases.RELEASE >= (2, 6):
+    from torch.distributed.checkpoint import state_dict as api
+
 pytestmark = [
     releases.needs_release((2, 6), "the fix for unsharded models does not apply"),
     pytest.mark.ranks(2),
 ]
-api = pytest.importorskip("torch.distributed.checkpoint.state_dict")
 
 
 def step(world, model, optimizer):
