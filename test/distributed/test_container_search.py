@@ -23,7 +23,7 @@ def computed():
 
 
 def found(output, start=0):
-    return [id(each) for each in find_hidden_outputs(output, start, False)]
+    return [id(each) for each in find_hidden_outputs(output, start, False, None)]
 
 
 @pytest.mark.parametrize("name", KINDS | MORE_KINDS)
