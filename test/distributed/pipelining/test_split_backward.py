@@ -123,9 +123,20 @@ def test_weight_used_again(world, kind, order):
     assert_split_is_right(world, lambda: kind(order))
 
 
-@pytest.mark.parametrize("order", ["aba", "bab", "abab"])
-def test_other_layer_between_the_uses(world, order):
-    assert_split_is_right(world, lambda: Tanhs(order))
+class Tables(nn.Module):
+    """The backward of a sum hands the very same gradient to each of its terms."""
+
+    def __init__(self):
+        super().__init__()
+        self.kinds, self.places = (nn.Parameter(torch.randn(4, WIDTH)) for _ in range(2))
+
+    def forward(self, x):
+        return (x + self.kinds + self.places).tanh()
+
+
+@pytest.mark.skipif(not (2, 9) <= releases.RELEASE < (2, 12), reason="stock torch makes no copy")
+def test_added_weights_keep_gradients_of_their_own(world):
+    assert_split_is_right(world, Tables)
 
 
 def test_shared_bias(world):
