@@ -74,6 +74,16 @@ def _check(commits: Sequence[BenchCommit], catalog: Catalog) -> None:
                 )
 
 
+def _is_as_opened(edited: Port, opened: Port) -> bool:
+    """The same lines, in the same places, though an earlier commit may have changed the base."""
+    if edited.substance != opened.substance:
+        return False
+    try:
+        return carrying.rebased(opened, edited.trees[0]).patches == edited.patches
+    except Unmerged:
+        return True
+
+
 class _Saving:
     def __init__(
         self, bench: Workbench, catalog: Catalog, folders: Sequence[Path], only: Span, dry_run: bool
@@ -86,7 +96,7 @@ class _Saving:
         here, saved = self.bench.release, Saved(fix)
         has_moved = bool(self.changed.intersection(fix.requires))
         is_served = ports.stored(fix, here, self.old) is not None
-        if edited and opened and is_served and edited.substance == opened.substance:
+        if edited and opened and is_served and _is_as_opened(edited, opened):
             edited = None
         # A fix that was named is written again if `save` wrote it. That tidies files which were
         # edited by hand, takes up a changed fix.toml, and turns a woven patch into plain ones.

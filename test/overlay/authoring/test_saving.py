@@ -373,3 +373,11 @@ def test_bad_input(tmp_path):
     ]:
         assert cause in overlay(*args, expect=2).err
     assert [path.name for path in tmp_path.iterdir()] == ["precious"]
+
+
+def test_lines_that_were_only_moved_are_saved(author):
+    author.describe("mine")
+    author.write("mine", BESIDE, BESIDE + MINE)
+    author.write("mine", BESIDE + MINE, MINE + BESIDE)
+    for release in ("2.8.0", "2.10.0"):
+        assert MINE + BESIDE in author.patched(release, "mine")
