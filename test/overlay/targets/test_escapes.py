@@ -161,6 +161,20 @@ def test_what_may_lose_the_view_gets_a_warning(install, command):
         ("sh", "env -i PYTHONPATH=$PYTHONPATH python {train}; sudo date", "quiet"),
         ("sh", "srun torchrun job.py", "refused"),
         ("sh", "unset SLURM_EXPORT_ENV; srun torchrun job.py", "quiet"),
+        ("srun --export=ALL", "python -B -I {train}", "refused"),
+        ("sbatch", "python -B -I {train}", "refused"),
+        ("ssh node", "python -I {train}", "warned"),
+        ("", 'if [ "$D" ]; then\n docker run image python {train}\nfi', "warned"),
+        ("", "usage() {{ cat <<EOF\n ssh node torchrun it's\nEOF\n}}", "quiet"),
+        ("", "cat <<-'EOF'\n\tif it's so\n\tEOF\npython -I {train}", "refused"),
+        ("", 'echo "Or:\n ssh node torchrun job.py\n"', "quiet"),
+        ("", "function far {{\n ssh node torchrun job.py\n}}", "warned"),
+        ("", "far() (\n ssh node torchrun job.py\n)", "warned"),
+        ("", "case $1 in\n a) date;;\n b) ssh node torchrun job.py;;\nesac", "warned"),
+        ("", "for n in $NODES; do ssh $n torchrun job.py; done", "warned"),
+        ("", '[ "$FAR" ] &&\n ssh node torchrun job.py', "warned"),
+        ("", '[ "$FAR" ] || exec python {train}\nssh node torchrun job.py', "warned"),
+        ("", "f() {{ date; }}\ncd . || exit 1\nn=$((1 << 2))\npython -I {train}", "refused"),
     ],
 )
 def test_a_shell_script_is_read_too(install, tmp_path, start, line, outcome):
@@ -172,6 +186,22 @@ def test_a_shell_script_is_read_too(install, tmp_path, start, line, outcome):
     done = install.overlay(*words, env={"SLURM_EXPORT_ENV": "NONE"})
     assert done.returncode == (2 if outcome == "refused" else 0)
     assert (f"{script}:" in done.stderr) == (outcome != "quiet")
+
+
+@pytest.mark.parametrize(
+    ("options", "lines", "is_lost"),
+    [
+        ("", "#SBATCH --export=NONE", True),
+        ("-N 2", "# ours\n\n#SBATCH -t 5 --export HOME  # no more", True),
+        ("--export=ALL", "#SBATCH --export=NONE", False),
+        ("", "##SBATCH --export=NONE\ndate\n#SBATCH --export=NONE", False),
+    ],
+)
+def test_a_batch_script_may_export_nothing(install, tmp_path, options, lines, is_lost):
+    script = tmp_path / "job.sh"
+    script.write_text(f"#!/bin/bash\n{lines}\npython train.py\n")
+    words = ("run", "--dry-run", "--fix", "fsdp2-dataclass", "--", "sbatch", *options.split())
+    assert ("NOT be patched" in install.succeed(*words, script).stderr) == is_lost
 
 
 def test_slurm_may_be_told_by_a_variable_to_export_nothing(install):

@@ -44,9 +44,13 @@ _TWO_VALUES = re.compile(r"--?(g?mca|g?env)")  # of MPI's launchers
 
 
 class Call(NamedTuple):
-    program: str  # without its folder
+    path: str  # of the program, as it is written
     arguments: Sequence[str]  # its own, and not those of a command that it starts
     started: Sequence["Call"]
+
+    @property
+    def program(self) -> str:
+        return os.path.basename(self.path)
 
     @property
     def reaches_python(self) -> bool:
@@ -65,13 +69,13 @@ def calls(words: Sequence[str]) -> list[Call]:
     if SHELL.fullmatch(program) and not (program == "runuser" and "-u" in arguments[:1]):
         for option, script in zip(arguments, arguments[1:], strict=False):
             if re.fullmatch(r"-[a-z]*c", option):
-                return [Call(program, arguments, _calls_in(script))]
+                return [Call(words[0], arguments, _calls_in(script))]
     if program not in _WRAPPERS:
-        return [Call(program, arguments, [])]
+        return [Call(words[0], arguments, [])]
     count = _own_count(program, arguments)
     own, inner = arguments[:count], arguments[count:]
     is_a_script = program in ("ssh", "pdsh") and len(inner) == 1
-    return [Call(program, own, _calls_in(inner[0]) if is_a_script else calls(inner))]
+    return [Call(words[0], own, _calls_in(inner[0]) if is_a_script else calls(inner))]
 
 
 def is_python(word: str) -> bool:

@@ -48,11 +48,11 @@ def refuse_in_scripts(
 ) -> list[str]:
     """For a Python that a shell script starts with none of our variables.
 
-    Returns a warning for each that may not use torch. One that has lost only PYTHONPATH finds the
-    view again: see tether.py.
+    Returns a warning for each that may not run, or may not use torch. One that has lost only
+    PYTHONPATH finds the view again: see tether.py.
     """
     warnings, unchanged = [], dict(variables)
-    for place, words in shell_scripts.commands(command, program):
+    for place, words, is_certain in shell_scripts.commands(command, program, variables):
         for word in words:  # the script may set or unset a variable that a launcher heeds
             unchanged.pop(word.partition("=")[0], None)
         found = next(_cut_off_by(command_lines.calls(words), unchanged), "")
@@ -60,9 +60,10 @@ def refuse_in_scripts(
             continue
         loss = f"{place}: torch would NOT be patched under {found}"
         remedy = "Drop that, put `torch-overlay run --` after it, or use `torch-overlay apply`."
-        if shell_scripts.surely_uses_torch(words):
+        if is_certain and shell_scripts.surely_uses_torch(words):
             raise OverlayError(loss, remedy)
-        warnings.append(f"warning: {loss}. Does that use torch? {remedy}")
+        question = "Does that use torch?" if is_certain else "Does that line run, and use torch?"
+        warnings.append(f"warning: {loss}. {question} {remedy}")
     return warnings
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from torch_overlay.targets.view import shell_syntax
 from torch_overlay.targets.view.command_lines import Call
 
 _ELSEWHERE = {  # each with the subcommands that start something; none stands for any use
@@ -54,7 +55,7 @@ def dropping(call: Call, variables: Mapping[str, str]) -> str:
         subcommands = _ELSEWHERE[program]
         return program if not subcommands or set(subcommands) & set(arguments[:3]) else ""
     if program in _EXPORTS:
-        return _narrow_export(program, arguments, variables)
+        return _narrow_export(call, variables)
     for option in _CLEAN_OPTIONS.get(program, ()):
         if option in arguments:
             return f"{program} {option}"
@@ -67,17 +68,29 @@ def hands_it_on(call: Call) -> bool:
     return any(map(_HANDED_ON.fullmatch, [*call.arguments, *inner]))
 
 
-def _narrow_export(program: str, arguments: Sequence[str], variables: Mapping[str, str]) -> str:
-    """Slurm exports everything, unless an option or a variable gives it a list."""
-    set_here = [name for name in _EXPORTS[program] if variables.get(name)]
-    said = f"{set_here[0]}={variables[set_here[0]]} {program}" if set_here else ""
-    exported = variables[set_here[0]] if set_here else "ALL"
-    for index, argument in enumerate(arguments):
-        name, has_value, value = argument.partition("=")
-        if name == "--export":
-            exported = value if has_value else "".join(arguments[index + 1 : index + 2])
-            said = f"{program} --export={exported}"
+def _narrow_export(call: Call, variables: Mapping[str, str]) -> str:
+    """Slurm exports everything, unless an option, a variable or the job's script has a list."""
+    program = call.program
+    exported, said = "ALL", ""
+    if program == "sbatch" and call.started:
+        script = call.started[0].path
+        if value := _export_in(shell_syntax.batch_options(shell_syntax.text_of(script))):
+            exported, said = value, f"#SBATCH --export={value}"
+    if set_here := [name for name in _EXPORTS[program] if variables.get(name)]:
+        exported = variables[set_here[0]]
+        said = f"{set_here[0]}={exported} {program}"
+    if value := _export_in(call.arguments):
+        exported, said = value, f"{program} --export={value}"
     names = exported.split(",")
     is_replaced = any(name.startswith("PYTHONPATH=") for name in names)
     is_kept = "ALL" in map(str.upper, names) or "PYTHONPATH" in names
     return "" if is_kept and not is_replaced else said
+
+
+def _export_in(options: Sequence[str]) -> str:
+    exported = ""
+    for index, option in enumerate(options):
+        name, has_value, value = option.partition("=")
+        if name == "--export":
+            exported = value if has_value else "".join(options[index + 1 : index + 2])
+    return exported

@@ -2,54 +2,59 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 
-from torch_overlay.targets.view import command_lines
+from torch_overlay.targets.view import command_lines, launchers, shell_syntax
 from torch_overlay.targets.view.command_lines import SHELL, Call
+from torch_overlay.targets.view.shell_syntax import text_of
 
-_LONGEST = 1 << 18  # bytes to read of a file
 _IMPORTS_TORCH = re.compile(r"\b(import|from) torch\b")
 
 
-def commands(command: Sequence[str], program: str | None) -> Iterator[tuple[str, list[str]]]:
-    """Each with its file and line. `program` is the file that the command names."""
-    scripts = [program] if program and _is_a_shell_script(program) else []
-    for path in dict.fromkeys([*scripts, *_named_in(command_lines.calls(command))]):
-        pending = ""
-        for number, line in enumerate(_text_of(path).splitlines(), 1):
-            pending += re.sub(r"(^|\s)#.*", "", line)
-            if pending.endswith("\\"):
-                pending = pending[:-1]
-                continue
-            for words in command_lines.split(pending):
-                yield f"{path}:{number}", words
-            pending = ""
+def commands(
+    command: Sequence[str], program: str | None, variables: Mapping[str, str]
+) -> Iterator[tuple[str, list[str], bool]]:
+    """Each with its file and line, and whether it is sure to run.
+
+    `program` is the file that the command names.
+    """
+    scripts = {program: True} if program and _is_a_shell_script(program) else {}
+    for path, is_started in _named_in(command_lines.calls(command), variables):
+        scripts.setdefault(path, is_started)
+    for path, is_started in scripts.items():
+        for line, words, is_certain in shell_syntax.statements(text_of(path)):
+            yield f"{path}:{line}", words, is_started and is_certain
 
 
 def surely_uses_torch(words: Sequence[str]) -> bool:
     for word in words:
         if os.path.basename(word) in ("torchrun", "torch.distributed.run"):
             return True
-        if _IMPORTS_TORCH.search(_text_of(word) if word.endswith(".py") else word):
+        if _IMPORTS_TORCH.search(text_of(word) if word.endswith(".py") else word):
             return True
     return False
 
 
-def _named_in(calls: Sequence[Call]) -> Iterator[str]:
+def _named_in(calls: Sequence[Call], variables: Mapping[str, str]) -> Iterator[tuple[str, bool]]:
+    """Each script, and whether it is sure to be started."""
     for call in calls:
-        if SHELL.fullmatch(call.program) and not call.started:
-            yield from [word for word in call.arguments if os.path.isfile(word)][:1]
-        yield from _named_in(call.started)
+        is_a_shell = bool(SHELL.fullmatch(call.program))
+        if is_a_shell and not call.started:
+            yield from [(word, True) for word in call.arguments if os.path.isfile(word)][:1]
+        # A shell may decide against it, and another host or an image has other files.
+        is_direct = not is_a_shell and not launchers.dropping(call, variables)
+        for started in call.started:
+            path = shutil.which(started.path, path=variables.get("PATH"))
+            if call.program in ("sbatch", "srun"):  # they look in the working folder too
+                path = path or started.path
+            if path and _is_a_shell_script(path):
+                yield path, is_direct
+        for path, is_started in _named_in(call.started, variables):
+            yield path, is_direct and is_started
 
 
 def _is_a_shell_script(path: str) -> bool:
-    first = _text_of(path).partition("\n")[0]
+    first = text_of(path).partition("\n")[0]
     names = (os.path.basename(word) for word in first[2:].split())
     return first.startswith("#!") and any(map(SHELL.fullmatch, names))
-
-
-def _text_of(path: str) -> str:
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):  # reading would drain a pipe
-        return ""
-    with open(path, "rb") as file:
-        return file.read(_LONGEST).decode(errors="replace")
