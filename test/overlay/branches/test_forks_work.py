@@ -98,11 +98,15 @@ def test_only_the_patch_comes_off_a_commit_that_holds_more(fork, own, refresh, w
     assert has_vendors_files(fork)
 
 
-def test_what_goes_with_an_outdated_fix_is_named(fork, own, refresh):
+def test_an_outdated_fix_does_not_take_other_lines_with_it(fork, own, refresh):
     amend(fork, {KNOBS: tuned(PATCHED, 30, "forked"), **VENDOR})
     revise(own, "third", STOCK, tuned(STOCK, 40, "better"))
-    assert KNOBS in refresh(fork, *CHOICE).branch["note"]
-    assert has_vendors_files(fork)
+    assert KNOBS in refresh(fork, *CHOICE, expect=1).err
+    assert not fork.git("branch", "--list", TOPIC)
+    by_hand = tuned(tuned(tuned(STOCK, 10), 13), 30, "forked")
+    fork.commit({KNOBS: by_hand}, "-m", "Overlay-Removed: third")
+    refresh(fork, *CHOICE)
+    assert fork.show(TOPIC) == tuned(by_hand, 40, "better") and has_vendors_files(fork)
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch_overlay.branches.removal import shares, undoing
 from torch_overlay.branches.removal.undoing import Undone
-from torch_overlay.patchset import fork_checks, released
+from torch_overlay.patchset import commit_messages, fork_checks, released
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.commit_messages import Record
 from torch_overlay.patchset.fixes import TRAILER, Fix
@@ -31,7 +31,9 @@ class Held:
     is_whole: bool = True
     merged_in: Sequence[Tree] = ()
     is_adapted: bool = False  # by hand, in this commit
-    doubtful: tuple[str, ...] = ()  # the files in which undoing it may undo the fork's work
+    doubtful: tuple[str, ...] = ()  # the files in which the fork has adapted the fix
+    left: tuple[str, ...] = ()  # the files of its test that stay, as they have other lines
+    refusal: str = ""  # why it cannot be undone without harm to the fork's work
 
     @property
     def names(self) -> list[str]:
@@ -48,12 +50,15 @@ class Inventory:
         self.stuck: set[str] = set()  # the fixes that `bare` still has, as they do not come off
         self.bare = ChangedTree(self.tree, {})
         found = ledger.read(git.folder, head)
-        own = [each for each in found.holdings if not each.is_mixed and each.delta.new]
-        for holding in own:
-            self._add(self._held_by(holding, found))
+        seen: list[Holding] = []
+        for holding in (each for each in found.holdings if each.delta.new):
+            seen.append(holding)
+            is_squash = holding.is_squash
+            for held in self._in_squash(holding) if is_squash else [self._held_by(holding, found)]:
+                self._add(held)
         # Where a commit of ours came or went, the same lines are upstream's.
-        others = [each for each in found.holdings if each not in own]
-        for held in self._loose(_names(own) | found.taken_off - _names(others)):
+        others = [each for each in found.holdings if each not in seen]
+        for held in self._loose(_names(seen) | found.taken_off - _names(others)):
             self._add(held)
 
     @property
@@ -95,7 +100,64 @@ class Inventory:
             sides,
             share.is_adapted,
             share.doubtful,
+            share.left,
+            self._refusal(holding, share.strange),
         )
+
+    def _in_squash(self, squash: Holding) -> list[Held]:
+        """Its message says which fixes to look for. Only content says which lines are theirs."""
+        records = [record for record in squash.records if self.is_known(record.fix)]
+        exact = self._loose({*self.catalog.names} - {record.fix for record in records})
+        found = {held.records[0][:2] for held in exact}
+        parts = [replace(squash, records=(each,)) for each in records if each[:2] not in found]
+        parts = [part for part in parts if shares.is_left(part, self.catalog, self.bare)]
+        if parts and (whole := self._whole_squash(squash)):
+            return [whole]
+        exact = [self._with_test(held, squash) for held in exact]
+        return [*exact, *(self._part(part, squash) for part in parts)]
+
+    def _whole_squash(self, squash: Holding) -> Held | None:
+        """All of its fixes at once, if their files have no other change."""
+        if commit_messages.removals_in(squash.message):
+            return None  # undoing it would bring those back
+        if not all(map(self.is_known, _names([squash]))):
+            return None
+        share = shares.of_commit(squash, self.catalog)
+        if share.strange:
+            return None
+        sides = self._merged_in(squash)
+        return Held(squash.records, share.delta, squash.commit, merged_in=sides, left=share.left)
+
+    def _with_test(self, held: Held, squash: Holding) -> Held:
+        """Also the test that the squash added to a file of upstream's, if it comes off cleanly."""
+        test, _ = shares.tests_of(replace(squash, records=held.records), self.catalog)
+        if undoing.undo(test, self.bare).conflicts:
+            return held
+        old, new = {**held.delta.old, **test.old}, {**held.delta.new, **test.new}
+        return replace(held, delta=Delta(old, new))
+
+    def _part(self, part: Holding, squash: Holding) -> Held:
+        """It has no commit: a removal that named the squash would disown the other fixes."""
+        share = shares.of_commit(part, self.catalog)
+        strange = share.strange
+        if part.records[0].fix in dict(commit_messages.removals_in(squash.message)):
+            strange = tuple(share.delta.new)  # the squash has only what changed in the fix
+        refusal = self._refusal(squash, strange)
+        is_adapted = share.is_adapted or bool(refusal)
+        return Held(
+            part.records, share.delta, is_adapted=is_adapted, left=share.left, refusal=refusal
+        )
+
+    def _refusal(self, holding: Holding, strange: Sequence[str]) -> str:
+        if not strange:
+            return ""
+        text = (
+            f"Commit {holding.commit[:10]} changes lines in {', '.join(strange)} "
+            "that are in no known patch of the fix, and may be your own."
+        )
+        if unknown := sorted(name for name in _names([holding]) if not self.is_known(name)):
+            text += f" It holds {', '.join(unknown)}: give that folder with --patches."
+        return text
 
     def is_adapted(self, name: str) -> bool:
         return any(held.is_adapted for held in self.held if name in held.names)
@@ -105,7 +167,7 @@ class Inventory:
         if not undone.changes and not undone.conflicts:
             return
         self.held.append(held)
-        if undone.conflicts or not all(map(self.is_known, held.names)):
+        if undone.conflicts or held.refusal or not all(map(self.is_known, held.names)):
             self.stuck.update(held.names)
         else:
             self.bare = ChangedTree(self.tree, {**self.bare.changes, **undone.changes})

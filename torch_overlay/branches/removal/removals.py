@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from torch_overlay.branches import entries, merging
 from torch_overlay.branches.removal.inventory import Held, Inventory, Reasons
 from torch_overlay.branches.scratches import Scratch
+from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import commit_messages
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.system.git import Git
@@ -25,11 +26,11 @@ def take_off(
 ) -> list[str]:
     """Returns the files in conflict, if it stops at any. The fixes in `kept` stay on.
 
-    `notes` gains a line for each commit whose undoing may undo work of the fork.
+    `notes` gains a line for each commit whose undoing undoes an adaptation or leaves a test.
     """
     tried: set[object] = set()
     while True:
-        # Again after each round: undoing a squash may bring back what that had taken off.
+        # Again after each round: one fix that came off may uncover another.
         inventory = Inventory(git, git.text("rev-parse", "HEAD"), catalog)
         reasons = {name: why for name, why in choose(inventory).items() if name not in kept}
         waiting = [
@@ -39,6 +40,8 @@ def take_off(
         ]
         if not waiting:
             return []
+        for held, why in waiting:
+            _require_separable(held, why)
         scratch.include({path for held, _ in waiting for path in held.delta.new})
         for held, why in waiting:
             tried.add(held.commit or held.records)
@@ -52,14 +55,32 @@ def take_off(
                 writing.commit_or_reset(git, f"the removal of {held.names[0]}", message)
 
 
+def _require_separable(held: Held, why: str) -> None:
+    if held.refusal:
+        name = held.names[0]
+        raise ConflictError(
+            f"cannot take off {name} without risk to the branch's own work",
+            why,
+            held.refusal,
+            "Nothing was changed. Take the fix off by hand, in a commit whose message ends in "
+            f"`{commit_messages.REMOVAL_TRAILER}: {name}`, and run this again.",
+        )
+
+
 def _loss(held: Held) -> str:
-    """Names what goes with the fix, and may be the fork's own."""
-    if not held.doubtful:
-        return ""
-    return (
-        f"Commit {held.commit[:10]} has lines in {', '.join(held.doubtful)} that are not in the "
-        f"patch or test of {held.names[0]}. They come off with it: carry over any that are yours."
-    )
+    """Names the fork's adaptations, which go with the fix, and the tests that do not."""
+    name, said = held.names[0], []
+    if held.doubtful:
+        said.append(
+            f"Commit {held.commit[:10]} adapts {name} in {', '.join(held.doubtful)}. "
+            "Those lines come off with it: carry over any that you still need."
+        )
+    if held.left:
+        said.append(
+            f"The test of {name} stays in {', '.join(held.left)}, which has other lines than "
+            "today's test: delete what you no longer need."
+        )
+    return " ".join(said)
 
 
 def _undo(git: Git, held: Held, message: str) -> list[str]:

@@ -1,27 +1,33 @@
 """Which part of a commit is the fix. An amend or a squash may have put the fork's work in it."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from torch_overlay.patchset import commit_messages, fork_checks, mailbox, released
+from torch_overlay.branches.removal import ownership
+from torch_overlay.patchset import commit_messages, fork_checks, mailbox
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.diffs import is_torch_path
 from torch_overlay.patchset.fixes import Variant
-from torch_overlay.planning import revisions, stacking
+from torch_overlay.planning import stacking
 from torch_overlay.planning.applying import Misfit
 from torch_overlay.planning.trees import ChangedTree, Tree
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.git_trees import WholeTree
 from torch_overlay.targets.checkout.ledger import Delta, Holding, lines_of
 
+RESOLVED = "Conflicts were resolved by hand."
+
 
 @dataclass(frozen=True)
 class Share:
     delta: Delta  # what is undone when the fix comes off
-    doubtful: tuple[str, ...] = ()  # the files in which that may undo the fork's work too
+    doubtful: tuple[str, ...] = ()  # the files in which the fork has adapted the fix
     is_adapted: bool = False  # the commit changes the fix's files otherwise than the patch does
+    strange: tuple[str, ...] = ()  # the files with lines of unknown origin: it cannot be undone
+    left: tuple[str, ...] = ()  # the files of its test that stay, for the same reason
 
 
 def of_follow_up(holding: Holding, earlier: Sequence[Holding]) -> Share:
@@ -32,26 +38,48 @@ def of_follow_up(holding: Holding, earlier: Sequence[Holding]) -> Share:
 
 
 def of_commit(holding: Holding, catalog: Catalog) -> Share:
-    if commit_messages.removals_in(holding.message):
-        return Share(holding.delta)  # a squash of a refresh, which lists only our commits
-    parent = WholeTree(Git(holding.folder), f"{holding.commit}^")
+    """The part of the commit that is known, by its content, to be of the fixes that it records."""
+    parent = _parent(holding)
     change = holding.delta.in_torch
-    tests, doubtful = _tests(holding, catalog, parent)
+    known = ownership.of((record.fix for record in holding.records), catalog)
+    code = _in_files_of(known, holding, catalog)
     is_adapted = False
-    if _is_as_recorded(holding):
+    doubtful: list[str] = []
+    strange: list[str] = []
+    if _is_as_recorded(holding, change):
         code = change
+    elif _is_as_recorded(holding, code):
+        pass
     elif patched := _patched(holding, catalog, parent):
         code = patched
         is_adapted = any(change.new[path] != text for path, text in patched.new.items())
     else:
-        code, strange = _by_file(holding, catalog)
-        doubtful += strange
+        strange = known.strange_files(code)
+        if RESOLVED in " ".join(holding.message.split()) and not holding.is_squash:
+            doubtful, strange = strange, known.strange_files(code, _variants(holding, catalog))
+    tests, left = tests_of(holding, catalog)
     delta = Delta({**code.old, **tests.old}, {**code.new, **tests.new})
-    return Share(delta, tuple(doubtful), is_adapted)
+    return Share(delta, tuple(doubtful), is_adapted, tuple(strange), tuple(left))
 
 
-def _is_as_recorded(holding: Holding) -> bool:
-    change = holding.delta.in_torch
+def is_left(holding: Holding, catalog: Catalog, tree: Tree) -> bool:
+    """Whether the tree still has something of the one patch that the holding records."""
+    (record,) = holding.records
+    known = ownership.of([record.fix], catalog)
+    change = holding.delta.within(known.paths)
+    if known.are_left(change, tree):
+        return True
+    is_outdated = record.fix in catalog.names and commit_messages.is_outdated(
+        record, catalog.get(record.fix)
+    )
+    return is_outdated and change.mostly_stands(tree)
+
+
+def _parent(holding: Holding) -> Tree:
+    return WholeTree(Git(holding.folder), f"{holding.commit}^")
+
+
+def _is_as_recorded(holding: Holding, change: Delta) -> bool:
     made = Variant("", b"", mailbox.compare(change.old, change.new))
     return [record.revision for record in holding.records] == [made.revision]
 
@@ -88,50 +116,42 @@ def _patched(holding: Holding, catalog: Catalog, parent: Tree) -> Delta | None:
     return None
 
 
-def _by_file(holding: Holding, catalog: Catalog) -> tuple[Delta, list[str]]:
-    """The change of the fix's files, and those of them that gain a line which is not the fix's."""
-    change, variants = holding.delta.in_torch, _variants(holding, catalog)
-    paths = {path for variant in variants for path in variant.paths}
-    known = revisions.checksums(revisions.added_by(variants))
-    for name in (record.fix for record in holding.records if record.fix in released.FIXES):
-        paths.update(released.FIXES[name]["paths"].split())
-        words = f"{released.FIXES[name]['lines']} {released.FIXES[name]['common']}".split()
-        known |= {int(word, 16) for word in words}
-    is_known = bool(paths)
-    has_moved = not any(variant.paths <= change.new.keys() for variant in variants)
-    own, strange = [], []
-    for path in change.new:
-        added = revisions.checksums(change.added(path))
-        if path in paths or not is_known or (has_moved and added & known):
-            own.append(path)
-            if added - known:
-                strange.append(path)
-    return change.within(own), strange
+def _in_files_of(known: ownership.Known, holding: Holding, catalog: Catalog) -> Delta:
+    """The change of the fix's files. It is all of the change if nothing says which those are."""
+    change = holding.delta.in_torch
+    if not known.paths:
+        return change
+    has_moved = not any(each.paths <= change.new.keys() for each in _variants(holding, catalog))
+    paths = set(known.paths)
+    if has_moved and not holding.is_squash:
+        paths.update(path for path in change.new if known.telling(change.added(path)))
+    return change.within(paths)
 
 
-def _tests(holding: Holding, catalog: Catalog, parent: Tree) -> tuple[Delta, list[str]]:
-    """The change of the fix's test, and its files if they may hold the fork's tests too."""
+def tests_of(holding: Holding, catalog: Catalog) -> tuple[Delta, list[str]]:
+    """The change of the fix's test, and the files that stay as they may hold the fork's tests."""
     change = holding.delta
     todays: dict[str, bytes] = {}
-    stems = tuple(fork_checks.stem(record.fix) for record in holding.records)
     for name, place, _ in holding.records:
         if name in catalog.names:
-            todays |= fork_checks.carried(catalog.get(name), place, parent.read)
-    plans = [line.split() for line in holding.message.splitlines()]
-    named = {words[1] for words in plans if words[1:] and words[0] in ("python", "pytest")}
+            tree = ChangedTree(_parent(holding), dict(todays))
+            todays |= fork_checks.carried(catalog.get(name), place, tree.read)
+    stems = {fork_checks.stem(record.fix) for record in holding.records}
     new: dict[str, bytes | None] = {}
-    doubtful = []
+    left = []
     for path, text in change.new.items():
         if is_torch_path(path):
             continue
+        stem = PurePosixPath(path).stem
         if path in todays and lines_of(todays[path]) <= lines_of(text):
             new[path] = todays[path]
-        elif path in todays or path in named or PurePosixPath(path).stem in stems:
-            new[path] = text
-            # An earlier revision has an earlier test, which cannot be told from an edited one.
-            if change.old[path] is not None or _is_current(holding, catalog):
-                doubtful.append(path)
-    return Delta(change.within(new).old, new), doubtful
+        elif path in todays or stems & {stem, re.sub(r"_\d+$", "", stem)}:
+            # An earlier revision has an earlier test, in a file that was made for it.
+            if change.old[path] is None and not _is_current(holding, catalog):
+                new[path] = text
+            else:
+                left.append(path)
+    return Delta(change.within(new).old, new), left
 
 
 def _is_current(holding: Holding, catalog: Catalog) -> bool:

@@ -226,7 +226,7 @@ def _files_of(holding: Holding, patches: Sequence[Patch]) -> frozenset[str]:
 
 @lru_cache(maxsize=64)
 def _as_variant(commits: _Commits, paths: frozenset[str]) -> tuple[Variant, ...]:
-    if any(len(each.records) > 1 or each.is_mixed for each in commits):
+    if any(each.is_squash for each in commits):
         return ()  # a squash of several changes is the change of none
     try:
         change = _combined(commits, paths)

@@ -77,7 +77,7 @@ class Holding:
     commit: str
     message: str
     records: tuple[Record, ...]
-    is_mixed: bool  # a squash that may hold the fork's own work too
+    is_squash: bool  # of several commits, so that it may hold anything
 
     @property
     def subject(self) -> str:
@@ -129,7 +129,7 @@ def read(folder: Path, head: str) -> Ledger:
             continue
         records = commit_messages.records_in(message)
         if standing := tuple(record for record in records if record.fix not in gone):
-            holdings.append(Holding(folder, commit, message, standing, _is_mixed(message)))
+            holdings.append(Holding(folder, commit, message, standing, _is_squash(message)))
         reverted += commit_messages.reverted_in(message)
         for name, undone in commit_messages.removals_in(message):
             taken_off.add(name)
@@ -167,13 +167,13 @@ def _messages(git: Git, head: str) -> Iterator[tuple[str, str]]:
         yield commit, message
 
 
-def _is_mixed(message: str) -> bool:
-    """Git and GitHub list the commits of a squash, which shows whether all were ours."""
-    ours = len(commit_messages.records_in(message)) + len(commit_messages.removals_in(message))
+def _is_squash(message: str) -> bool:
+    """Git and GitHub list the commits of a squash. A commit of ours has one patch and no more."""
     listed = len(re.findall(r"^commit [0-9a-f]{40}", message, re.M))
     if not listed and re.match(r".*\n\n\* ", message):
         listed = message.count("\n\n* ")
-    return ours < listed if listed else ours > 1
+    has_several = len(commit_messages.records_in(message)) > 1
+    return listed > 1 or has_several or bool(commit_messages.removals_in(message))
 
 
 def _contents(git: Git, blobs: Sequence[str]) -> dict[str, bytes]:

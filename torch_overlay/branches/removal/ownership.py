@@ -1,0 +1,103 @@
+"""Which lines of a change some patch of a fix has written, today's or a released one."""
+
+import re
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from torch_overlay.branches.removal import released_lines
+from torch_overlay.patchset import mailbox, released
+from torch_overlay.patchset.catalog import Catalog
+from torch_overlay.patchset.diffs import Edit
+from torch_overlay.patchset.fixes import Fix, Variant
+from torch_overlay.planning import imports
+from torch_overlay.planning.trees import Tree
+from torch_overlay.targets.checkout.ledger import Delta, lines_of
+
+_TELLING = 24  # anyone may write a shorter line by chance
+
+
+@dataclass(frozen=True)
+class Known:
+    """The files and lines of some fixes."""
+
+    paths: frozenset[str]
+    marks: frozenset[str]
+
+    def telling(self, lines: Iterable[bytes]) -> set[bytes]:
+        """Those of the lines that the fixes add, and that hardly anyone else would."""
+        long = (line for line in lines if len(line.strip()) >= _TELLING and b"import " not in line)
+        return {line for line in long if _mark("+", line) in self.marks}
+
+    def are_left(self, change: Delta, tree: Tree) -> bool:
+        """Whether the tree still has a line that the fixes got by this change."""
+        return any(self.telling(change.added(p)) & lines_of(tree.read(p)) for p in change.new)
+
+    def strange_files(self, change: Delta, adapted: Sequence[Variant] = ()) -> list[str]:
+        """Those that gain or lose any other line. Inside the hunks of `adapted`, they may."""
+        edits = {diff.path: diff.edits for diff in mailbox.compare(change.old, change.new)}
+        code = [edit for each in edits.values() for edit in each if not imports.of_edit(edit)]
+        strange = []
+        for path in edits:
+            # Two diffs of one change may pair its lines differently, so only the balance counts.
+            balance: Counter[bytes] = Counter()
+            for edit in edits[path]:
+                if not _only_serves(edit, code) and not _is_inside(edit, adapted):
+                    balance.update(_stripped(edit.new))
+                    balance.subtract(_stripped(edit.old))
+            marks = {_mark("+" if n > 0 else "-", line) for line, n in balance.items() if n}
+            if marks - self.marks:
+                strange.append(path)
+        return strange
+
+
+def of(names: Iterable[str], catalog: Catalog) -> Known:
+    paths: set[str] = set()
+    marks: set[str] = set()
+    for name in names:
+        if name in catalog.names:
+            paths.update(catalog.get(name).paths)
+            marks.update(marks_of(catalog.get(name)))
+        if name in released.FIXES:
+            paths.update(released.FIXES[name]["paths"].split())
+        marks.update(released_lines.FIXES.get(name, "").split())
+    return Known(frozenset(paths), frozenset(marks))
+
+
+def marks_of(fix: Fix) -> set[str]:
+    marks: set[str] = set()
+    for variant in (variant for patch in fix.series for variant in patch):
+        for edit in (edit for diff in variant.diffs for edit in diff.edits):
+            marks.update(_mark("+", line) for line in _stripped(edit.new))
+            marks.update(_mark("-", line) for line in _stripped(edit.old))
+    return marks
+
+
+def _mark(sign: str, line: bytes) -> str:
+    return f"{sign}{zlib.crc32(line.strip()):08x}"
+
+
+def _stripped(text: bytes) -> list[bytes]:
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def _only_serves(edit: Edit, code: Sequence[Edit]) -> bool:
+    """Whether it only imports what that code needs. Imports are laid out anew for each tree."""
+    meaning = imports.of_edit(edit)
+    if not meaning:
+        return False
+    used = set(re.findall(rb"\w+", b"".join(each.new for each in code)))
+    unused = set(re.findall(rb"\w+", b"".join(each.old for each in code)))
+    added, dropped = ({binding.bound for binding in side} for side in meaning)
+    return added <= used and dropped <= unused | added
+
+
+def _is_inside(edit: Edit, variants: Sequence[Variant]) -> bool:
+    """Whether the two nearest lines above it, or below it, are lines of one hunk."""
+    above, below = _stripped(b"".join(edit.above))[-2:], _stripped(b"".join(edit.below))[:2]
+    for hunk in (hunk for each in variants for diff in each.diffs for hunk in diff.hunks):
+        lines = set(_stripped(hunk.before + hunk.after))
+        if any(side and lines.issuperset(side) for side in (above, below)):
+            return True
+    return False
