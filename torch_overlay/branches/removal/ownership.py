@@ -43,6 +43,9 @@ class Known:
             # Two diffs of one change may pair its lines differently, so only the balance counts.
             balance: Counter[bytes] = Counter()
             for edit in edits[path]:
+                meaning = imports.of_edit(edit)
+                if meaning and _import_marks(meaning) <= self.marks:
+                    continue
                 if not _only_serves(edit, code) and not _is_inside(edit, adapted):
                     balance.update(_stripped(edit.new))
                     balance.subtract(_stripped(edit.old))
@@ -71,7 +74,14 @@ def marks_of(fix: Fix) -> set[str]:
         for edit in (edit for diff in variant.diffs for edit in diff.edits):
             marks.update(_mark("+", line) for line in _stripped(edit.new))
             marks.update(_mark("-", line) for line in _stripped(edit.old))
+            if meaning := imports.of_edit(edit):
+                marks.update(_import_marks(meaning))
     return marks
+
+
+def _import_marks(meaning: imports.ImportEdit) -> set[str]:
+    added = {_mark("+", binding.statement) for binding in meaning.added}
+    return added | {_mark("-", binding.statement) for binding in meaning.dropped}
 
 
 def _mark(sign: str, line: bytes) -> str:

@@ -139,85 +139,86 @@ FIXES: dict[str, str] = {
         +379b6e93 +37ad8870 +37edb140 +380234aa +381d9d4b +383c3951 +38a6f0b6 +3936fd68 +3996125e
         +39fbd6b9 +3aa9a63d +3b097d68 +3bfb0fb1 +3bfef027 +3c1488da +3c18f27f +3c36467b +3c866ef5
         +3cc7df13 +3d0d872d +3d4bc853 +3d61d35e +3d6d2df7 +3db2b23b +3de2b761 +3e06c90a +3e51efa8
-        +3e65aed9 +3ed8e5cb +3f103e0f +3f122d3f +3f46772c +3fa3dc3c +3fd37938 +40192a04 +40732221
-        +4084ccee +40b57115 +40e625fb +41670736 +417c42d0 +41991591 +4199a09d +41c93d7b +421df766
-        +42370bb2 +425f3022 +43046e22 +431734d1 +43520288 +438f5ece +439e2085 +43a0e742 +4403ca8c
-        +442e46be +44498240 +445d1634 +4467496c +44a18174 +44e69e02 +455e0632 +45704c65 +459c8146
-        +45aac0dd +45be695b +4643e413 +4658684c +46794816 +468f9666 +46a9d513 +46b669f0 +470c822b
-        +4721442c +47487e3e +475805cc +4758646a +4784b6b5 +481aa76c +486daa2d +4899d5d7 +492e8c75
-        +496100ec +4962b2a0 +49827d3a +49dd6b2a +49e33c56 +4a035871 +4a0fe3f8 +4a432186 +4a6a12e4
-        +4ae44968 +4b042ebc +4c13953b +4c7429aa +4cc635c2 +4d52007c +4d6a24b2 +4d93bc03 +4dd83dce
-        +4df65676 +4e059f3f +4e1199ea +4e318ac5 +4e38b382 +4e3a83d5 +4e81a984 +4ea5ab97 +4f0f8db9
-        +4f8bb7a6 +501d0ec5 +5107bb78 +5113157f +5125d310 +51bc932a +51cde3f9 +51d12602 +51e8518e
-        +51f1517e +520b8032 +5223dfff +529ca2bc +52d79091 +5308a446 +5325636b +53341b89 +53415dfe
-        +54075687 +542a7fa7 +5434f5a4 +548c1281 +54e773ef +551099d8 +5606fd53 +560be543 +561357b3
-        +563c3771 +56684d6a +566887f6 +567d6cd8 +56d3b070 +5711bb90 +57600571 +577c1ce2 +5784a58a
-        +579d7f53 +57c6798c +57f7f2ad +57f9cf76 +58823a4e +589d0afe +590123f8 +591dc26e +5956d913
-        +59596cb2 +59e7072a +59fa9341 +5a862f18 +5b000be8 +5b423814 +5b9a6b7c +5bb76557 +5bfb82eb
-        +5c1233f0 +5c3085aa +5c97ee4f +5cbb6dc3 +5cea8859 +5d1f685c +5d79dcf3 +5d888316 +5d9f5d4c
-        +5df0d6af +5efb7f0e +5f40b43c +5f56ecfb +5fecb789 +606e08fe +60911490 +60a6fbb9 +6139d2b9
-        +613ffe94 +616d50ee +61c538c1 +61fc3afe +61ffa8f4 +6256b4a9 +625777cd +6268040c +6297879b
-        +62a98b14 +62e64225 +62fa1ae1 +631ef285 +6333891c +64284133 +655d199c +658bd5e3 +65b7531a
-        +662b782d +665f507c +66babe6f +66ce17cb +66e51426 +66f6b0eb +6720c6bf +673a374e +673e7a52
-        +67432889 +675bc76b +676b4e8b +67e29932 +6812d3a9 +6833d5bb +68525199 +685ea606 +687f0af5
-        +68df1f8b +68ebeb7c +694eb820 +6997ef58 +69b74eb3 +6a98e8ff +6a9c2d7c +6a9e0ce4 +6abf015b
-        +6af5453d +6c60533f +6c68bcef +6c9b8b45 +6d6d7408 +6d816e42 +6d8a2fb5 +6e30600f +6e31d7c2
-        +6e9333f9 +6eda8aaa +6f2d3ebf +6f2e588d +6f6f2b12 +6f9d3ce2 +6fb07235 +708939fc +70bf4e15
-        +70c7fa81 +70d324d3 +73355894 +733be935 +7362dd93 +73b381ea +73e95cf3 +73fca711 +7416753c
-        +74b74edf +74d5ecf9 +75571532 +75fbee62 +762c55fd +76682f04 +7753ff27 +77742300 +777b3e59
-        +77efd2ff +77f00aba +782515bb +782db197 +787999e8 +78ce4db2 +78dbf321 +792e8b6f +794593ea
-        +794b5cbc +79617307 +7a6ee9cc +7a726e60 +7a9d8257 +7a9e212f +7b4452ce +7b472fb3 +7b686dae
-        +7ba2b331 +7baa9c90 +7c12e480 +7c3784fe +7c4d2821 +7c588882 +7c5ae270 +7cbaf0f0 +7ccdb9aa
-        +7cf08528 +7dafd884 +7dfe6ca6 +7e3d375e +7e5e67f7 +7f089a63 +7f4c6e57 +7f572a58 +7f68685e
-        +7f86ee72 +800dd4c6 +801a6698 +80fb71cf +813d30ff +817e8471 +81813a45 +81cffc7c +81ed711b
-        +83043e59 +836f065c +840481ba +84dd9262 +8500a16d +852ae87c +856a5aa8 +85b6e595 +85d2773f
-        +85f22fc4 +86c8668a +86fdc22a +870e3d9b +870f3bfa +8718aaa0 +880ba6f8 +880de82f +880dec91
-        +882d4d94 +88503af2 +88623ba5 +88dd5612 +88e5161e +88e671b4 +88e9e399 +88ecd03f +894a4a43
-        +8a90aba9 +8aa497b8 +8aa5edff +8b015c5f +8bc6dbbb +8be7dabf +8bfc1f1b +8c17aba0 +8cb08dc6
-        +8cb2a51c +8ce5e438 +8d2e7cf5 +8d3ed263 +8d47aabf +8e5f629e +8e664aed +8f41e7a8 +8f9b82cb
-        +90b077e1 +90e08592 +90f7479b +91639c06 +9163b039 +91700351 +92232e83 +92df37ba +9341ebb7
-        +9377ded4 +938bcb4d +93a64184 +93acdcc5 +947dfacb +94c71833 +94caddec +95224d46 +952ba055
-        +955090fc +955f8f08 +96310eb1 +97004cc6 +97308d29 +9761d3af +977f7eaa +97b4869f +97d59277
-        +9804199c +981037cf +98700149 +98b4d570 +98f75ae9 +9943e7b7 +9997d52b +9998a862 +99a3e051
-        +99f393e3 +99fcc295 +9a1a5d33 +9a2a073b +9a378c93 +9a3ff7df +9a448fc0 +9a7e2c91 +9afa9186
-        +9b792389 +9bc85d68 +9d226513 +9d2ab280 +9df9ee19 +9e59f996 +9e87939f +9f310941 +9f75932f
-        +9fe75f7c +9feb69a4 +a02e25ed +a07b7636 +a0fda53a +a1b33d3c +a1d99cef +a2048e01 +a23654b3
-        +a2e2b4a2 +a3264cad +a363d1eb +a38a1836 +a3b8e67f +a3d701a5 +a3e0c286 +a3ec8b6a +a445e18d
-        +a4598814 +a5e3e62a +a5eee9b1 +a5f0c4b2 +a6378d31 +a6dd2ee0 +a6e1275f +a747c2c5 +a7525169
-        +a7746b43 +a77c94cd +a79e3f0f +a7d4091d +a8541c92 +a8604e74 +a8dc45fe +a8df6ed6 +a9abf4fb
-        +a9b34c8d +a9c380a7 +aa1b2396 +aa1ee2b7 +aa7aed69 +aa804d38 +aa875d39 +aa9d4fe4 +ab6ff0e7
-        +ab885fce +ac0362e4 +ac62f83a +ac8cdfb7 +ad311871 +ad319005 +ad46f719 +ad71162d +ad74edfc
-        +ada41857 +ae758fc5 +aebd1820 +aee49238 +af31047c +aff033e3 +b01e0ec9 +b0864fe1 +b0aca461
-        +b0bcf414 +b0dfb00c +b15abe39 +b1670bf0 +b1898269 +b22a1855 +b2e5b503 +b3701020 +b390fe31
-        +b3bc88a1 +b3d60552 +b40f75d9 +b433d76e +b508fff7 +b526c141 +b5481ec0 +b55d1c74 +b5c0da4d
-        +b5cbfcd5 +b6248996 +b65a4c58 +b6f28a22 +b72fa40e +b72fb3cb +b7445db0 +b7d2d781 +b82aefc6
-        +b872b2e3 +b8ccbdf7 +b8e0d8e6 +b8ecfa68 +b9002428 +b90ba016 +b99d3f8d +b9c15ad6 +b9fbcf57
-        +ba2b8079 +ba32c894 +ba37a468 +ba9a6041 +bb4301d5 +bb6ad2f5 +bbcf04d4 +bcfc44f5 +bd038153
-        +bd872f0d +bdd0ab1c +bddfd58b +becaf6ac +befbbf6a +bf43a885 +bf804f95 +c01377c1 +c019b2d4
-        +c01b6af0 +c0545678 +c077a0e7 +c0f8eb70 +c10d6d81 +c23831f8 +c2446611 +c2691cd3 +c28c1070
-        +c2a6534a +c33d154e +c3772577 +c39354a6 +c39ef9cc +c3bb9742 +c3e0df5b +c3fed076 +c44ddd52
-        +c4e7f6f0 +c51f121f +c5d66806 +c6048ea9 +c6375174 +c64cc1e6 +c65f8817 +c6b0ecb7 +c7965dff
-        +c7d8c2c4 +c809dc18 +c8865026 +c8e6b5ef +c951597c +c9739959 +c9caa314 +c9cf544c +ca71a400
-        +cab3b0a2 +cad3dd35 +cad59729 +cb640c6c +cb888e4e +cc09da23 +ccd31902 +ccd469ad +ccd6d722
-        +cd8f4f39 +cda4c542 +cda50c7e +ce188fc2 +cf4e15f0 +cf737e66 +cf8f2a25 +cface5c1 +cfae2a4b
-        +cfd921ff +d01608cb +d03fe7b8 +d06750cb +d07ddc9e +d0b356cc +d170d78f +d2c30ac4 +d2e6d48f
-        +d472ff6c +d58c2db1 +d67a577b +d698c2cc +d711e423 +d76d989c +d787dd24 +d79262c1 +d8030fc0
-        +d835c34e +d89037e0 +d89b7513 +d90c8fe2 +d961c0f5 +d9a445a9 +d9ad0616 +d9e2aebc +d9f96259
-        +da26d1de +dad37a92 +db9f7bf3 +dba868dd +dbfc8dbd +dc1b5a87 +dc24fd9e +dc5cafb0 +dc9895bc
-        +dda54dc5 +de103b84 +de374821 +de414777 +e101e596 +e13b60e4 +e17b5943 +e1dd0b6b +e1e0f1f2
-        +e1ef9e25 +e2107f0f +e2294a8b +e24136d7 +e276efae +e27a1b36 +e2bd8194 +e2e4f578 +e351d85c
-        +e3e20454 +e418db60 +e4762430 +e4d82bad +e4eba454 +e527b00d +e5d2bcee +e60af6f0 +e61cc4c1
-        +e624679b +e62a77f4 +e68d14d7 +e72727cb +e73e6862 +e764372b +e78c1652 +e80eace0 +e81b0bd9
-        +e8755e78 +e8b56ccd +e959a315 +ea2c4f19 +ea381d42 +ea45ede7 +ea523b6f +ea77d9b5 +eaf5afba
-        +eb401157 +eb650ae8 +eb8dd5ae +eba90c1b +ebbe52e4 +ebc076e1 +ec13dd46 +ec482ba8 +ec4dc829
-        +ec52b185 +ed0fa5ad +ed3d5c93 +ed990bc0 +edc55518 +edc991b7 +ede563df +ee0d6fd2 +ee95c408
-        +eec24185 +ef330143 +ef7146f7 +ef874397 +effc54ec +f017db19 +f039cc56 +f0dbfc38 +f11d9f49
-        +f16628c0 +f171c953 +f1bc517f +f1d223c4 +f2a1f17e +f2f4df88 +f3559937 +f4c24790 +f59e6050
-        +f73cc60f +f74889a2 +f77e7457 +f8d6b12d +f9839dc2 +f9b28f35 +fa85c7ab +fafadb4d +fb2fb86b
-        +fb7ee57b +fb9116ae +fba000d6 +fc0036ee +fc2a3370 +fc62af6b +fc657da4 +fc813efd +fcb6e20c
-        +fd0b54ff +fd9ab371 +fe0422a9 +feb25735 +ff0596a2 +ff244eae +ff62b83f +ff68f52a +ffa4a85c
-        +fff9475f -36b49c49 -418bfa3b -6c4eb507 -869e8d1e -88ecd03f -8b0d459b -90b077e1 -9a24be92
-        -c600639d -c7d8c2c4 -ce7fca01 -e9d608cc -eb335e33 -f11f9a0c -ff536fc1
+        +3e65aed9 +3ed8e5cb +3f103e0f +3f122d3f +3f46772c +3fa3dc3c +3fb18d53 +3fd37938 +40192a04
+        +40732221 +4084ccee +40b57115 +40e625fb +41670736 +417c42d0 +41991591 +4199a09d +41c93d7b
+        +421df766 +42370bb2 +425f3022 +43046e22 +431734d1 +43520288 +438f5ece +439e2085 +43a0e742
+        +4403ca8c +442e46be +44498240 +445d1634 +4467496c +44a18174 +44e69e02 +455e0632 +45704c65
+        +459c8146 +45aac0dd +45be695b +4643e413 +4658684c +46794816 +468f9666 +46a9d513 +46b669f0
+        +470c822b +4721442c +47487e3e +475805cc +4758646a +4784b6b5 +481aa76c +486daa2d +4899d5d7
+        +492e8c75 +496100ec +4962b2a0 +49827d3a +49dd6b2a +49e33c56 +4a035871 +4a0fe3f8 +4a432186
+        +4a6a12e4 +4ae44968 +4b042ebc +4c13953b +4c7429aa +4cc635c2 +4d52007c +4d6a24b2 +4d93bc03
+        +4dd83dce +4df65676 +4e059f3f +4e1199ea +4e318ac5 +4e38b382 +4e3a83d5 +4e81a984 +4ea5ab97
+        +4f0f8db9 +4f8bb7a6 +501d0ec5 +5107bb78 +5113157f +5125d310 +51bc932a +51cde3f9 +51d12602
+        +51e8518e +51f1517e +520b8032 +5223dfff +529ca2bc +52d79091 +5308a446 +5325636b +53341b89
+        +53415dfe +54075687 +542a7fa7 +5434f5a4 +548c1281 +54e773ef +551099d8 +5606fd53 +560be543
+        +561357b3 +563c3771 +56684d6a +566887f6 +567d6cd8 +56d3b070 +5711bb90 +57600571 +577c1ce2
+        +5784a58a +579d7f53 +57c6798c +57f7f2ad +57f9cf76 +58823a4e +589d0afe +590123f8 +591dc26e
+        +5956d913 +59596cb2 +59e7072a +59fa9341 +5a862f18 +5b000be8 +5b423814 +5b9a6b7c +5bb76557
+        +5bfb82eb +5c1233f0 +5c3085aa +5c97ee4f +5cbb6dc3 +5cea8859 +5d1f685c +5d79dcf3 +5d888316
+        +5d9f5d4c +5df0d6af +5efb7f0e +5f40b43c +5f56ecfb +5fecb789 +606e08fe +60911490 +60a6fbb9
+        +6139d2b9 +613ffe94 +616d50ee +61c538c1 +61fc3afe +61ffa8f4 +6256b4a9 +625777cd +6268040c
+        +6297879b +62a98b14 +62e64225 +62fa1ae1 +631ef285 +6333891c +64284133 +655d199c +658bd5e3
+        +65b7531a +662b782d +665f507c +66babe6f +66ce17cb +66e51426 +66f6b0eb +6720c6bf +673a374e
+        +673e7a52 +67432889 +675bc76b +676b4e8b +67e29932 +6812d3a9 +6833d5bb +68525199 +685ea606
+        +687f0af5 +68df1f8b +68ebeb7c +694eb820 +6997ef58 +69b74eb3 +6a98e8ff +6a9c2d7c +6a9e0ce4
+        +6abf015b +6af5453d +6c4dd021 +6c60533f +6c68bcef +6c9b8b45 +6d6d7408 +6d816e42 +6d8a2fb5
+        +6e30600f +6e31d7c2 +6e9333f9 +6eda8aaa +6f2d3ebf +6f2e588d +6f6f2b12 +6f9d3ce2 +6fb07235
+        +708939fc +70bf4e15 +70c7fa81 +70d324d3 +73355894 +733be935 +7362dd93 +73b381ea +73e95cf3
+        +73fca711 +7416753c +74b74edf +74d5ecf9 +75571532 +75fbee62 +762c55fd +76682f04 +7753ff27
+        +77742300 +777b3e59 +77efd2ff +77f00aba +782515bb +782db197 +787999e8 +78ce4db2 +78dbf321
+        +792e8b6f +794593ea +794b5cbc +79617307 +7a6ee9cc +7a726e60 +7a9d8257 +7a9e212f +7b4452ce
+        +7b472fb3 +7b686dae +7ba2b331 +7baa9c90 +7c12e480 +7c3784fe +7c4d2821 +7c588882 +7c5ae270
+        +7cbaf0f0 +7ccdb9aa +7cf08528 +7dafd884 +7dfe6ca6 +7e3d375e +7e5e67f7 +7f089a63 +7f4c6e57
+        +7f572a58 +7f68685e +7f86ee72 +800dd4c6 +801a6698 +80fb71cf +813d30ff +817e8471 +81813a45
+        +81cffc7c +81ed711b +83043e59 +836f065c +840481ba +84dd9262 +8500a16d +852ae87c +856a5aa8
+        +85b6e595 +85d2773f +85f22fc4 +86c8668a +86fdc22a +870e3d9b +870f3bfa +8718aaa0 +880ba6f8
+        +880de82f +880dec91 +882d4d94 +88503af2 +88623ba5 +88dd5612 +88e5161e +88e671b4 +88e9e399
+        +88ecd03f +894a4a43 +8a90aba9 +8aa497b8 +8aa5edff +8b015c5f +8bc6dbbb +8be7dabf +8bfc1f1b
+        +8c17aba0 +8cb08dc6 +8cb2a51c +8ce5e438 +8d2e7cf5 +8d3ed263 +8d47aabf +8e5f629e +8e664aed
+        +8f41e7a8 +8f9b82cb +90b077e1 +90e08592 +90f7479b +91639c06 +9163b039 +91700351 +92232e83
+        +92df37ba +9341ebb7 +9377ded4 +938bcb4d +93a64184 +93acdcc5 +947dfacb +94c71833 +94caddec
+        +95224d46 +952ba055 +955090fc +955f8f08 +96310eb1 +97004cc6 +97308d29 +9761d3af +977f7eaa
+        +97b4869f +97d59277 +9804199c +981037cf +98700149 +98b4d570 +98f75ae9 +9943e7b7 +9997d52b
+        +9998a862 +99a3e051 +99f393e3 +99fcc295 +9a1a5d33 +9a2a073b +9a378c93 +9a3ff7df +9a448fc0
+        +9a7e2c91 +9afa9186 +9b792389 +9bc85d68 +9d226513 +9d2ab280 +9df9ee19 +9e59f996 +9e87939f
+        +9f310941 +9f75932f +9fe75f7c +9feb69a4 +a02e25ed +a07b7636 +a0fda53a +a1b33d3c +a1d99cef
+        +a2048e01 +a23654b3 +a2e2b4a2 +a3264cad +a363d1eb +a38a1836 +a3b8e67f +a3d701a5 +a3e0c286
+        +a3ec8b6a +a445e18d +a4598814 +a5e3e62a +a5eee9b1 +a5f0c4b2 +a6378d31 +a6dd2ee0 +a6e1275f
+        +a747c2c5 +a7525169 +a7746b43 +a77c94cd +a79e3f0f +a7d4091d +a8541c92 +a8604e74 +a8dc45fe
+        +a8df6ed6 +a9abf4fb +a9b34c8d +a9c380a7 +aa1b2396 +aa1ee2b7 +aa7aed69 +aa804d38 +aa875d39
+        +aa9d4fe4 +ab6ff0e7 +ab885fce +ac0362e4 +ac62f83a +ac8cdfb7 +ad311871 +ad319005 +ad46f719
+        +ad71162d +ad74edfc +ada41857 +ae758fc5 +aebd1820 +aee49238 +af31047c +aff033e3 +b01e0ec9
+        +b0864fe1 +b0aca461 +b0bcf414 +b0dfb00c +b15abe39 +b1670bf0 +b1898269 +b22a1855 +b2e5b503
+        +b3701020 +b390fe31 +b3bc88a1 +b3d60552 +b40f75d9 +b433d76e +b508fff7 +b526c141 +b5481ec0
+        +b55d1c74 +b5c0da4d +b5cbfcd5 +b6248996 +b65a4c58 +b6f28a22 +b72fa40e +b72fb3cb +b7445db0
+        +b7d2d781 +b82aefc6 +b872b2e3 +b8ccbdf7 +b8e0d8e6 +b8ecfa68 +b9002428 +b90ba016 +b99d3f8d
+        +b9c15ad6 +b9fbcf57 +ba2b8079 +ba32c894 +ba37a468 +ba9a6041 +bb4301d5 +bb6ad2f5 +bbcf04d4
+        +bcfc44f5 +bd038153 +bd872f0d +bdd0ab1c +bddfd58b +becaf6ac +befbbf6a +bf43a885 +bf804f95
+        +c01377c1 +c019b2d4 +c01b6af0 +c0545678 +c077a0e7 +c0f8eb70 +c10d6d81 +c23831f8 +c2446611
+        +c2691cd3 +c28c1070 +c2a6534a +c33d154e +c3772577 +c39354a6 +c39ef9cc +c3bb9742 +c3e0df5b
+        +c3fed076 +c44ddd52 +c4e7f6f0 +c51f121f +c5d66806 +c6048ea9 +c6375174 +c64cc1e6 +c65f8817
+        +c6b0ecb7 +c7965dff +c7d8c2c4 +c809dc18 +c8865026 +c8e6b5ef +c951597c +c9739959 +c9caa314
+        +c9cf544c +ca71a400 +cab3b0a2 +cad3dd35 +cad59729 +cb640c6c +cb888e4e +cc09da23 +ccd31902
+        +ccd469ad +ccd6d722 +cd8f4f39 +cda4c542 +cda50c7e +ce188fc2 +cf4e15f0 +cf737e66 +cf8f2a25
+        +cface5c1 +cfae2a4b +cfd921ff +d01608cb +d03fe7b8 +d06750cb +d07ddc9e +d0b356cc +d170d78f
+        +d2c30ac4 +d2e6d48f +d472ff6c +d58c2db1 +d67a577b +d698c2cc +d711e423 +d76d989c +d787dd24
+        +d79262c1 +d8030fc0 +d835c34e +d89037e0 +d89b7513 +d90c8fe2 +d961c0f5 +d9a445a9 +d9ad0616
+        +d9e2aebc +d9f96259 +da26d1de +dad37a92 +db9f7bf3 +dba868dd +dbfc8dbd +dc1b5a87 +dc24fd9e
+        +dc5cafb0 +dc9895bc +dda54dc5 +de103b84 +de374821 +de414777 +e101e596 +e13b60e4 +e17b5943
+        +e1dd0b6b +e1e0f1f2 +e1ef9e25 +e2107f0f +e2294a8b +e24136d7 +e276efae +e27a1b36 +e2bd8194
+        +e2e4f578 +e351d85c +e3e20454 +e418db60 +e4762430 +e4d82bad +e4eba454 +e527b00d +e5d2bcee
+        +e60af6f0 +e61cc4c1 +e624679b +e62a77f4 +e68d14d7 +e72727cb +e73e6862 +e764372b +e78c1652
+        +e80eace0 +e81b0bd9 +e8755e78 +e8b56ccd +e959a315 +ea2c4f19 +ea381d42 +ea45ede7 +ea523b6f
+        +ea77d9b5 +eaf5afba +eb401157 +eb650ae8 +eb8dd5ae +eba90c1b +ebbe52e4 +ebc076e1 +ec13dd46
+        +ec482ba8 +ec4dc829 +ec52b185 +ed0fa5ad +ed3d5c93 +ed990bc0 +edc55518 +edc991b7 +ede563df
+        +ee0d6fd2 +ee95c408 +eec24185 +ef330143 +ef7146f7 +ef874397 +effc54ec +f017db19 +f039cc56
+        +f0dbfc38 +f11d9f49 +f16628c0 +f171c953 +f1bc517f +f1d223c4 +f2a1f17e +f2f4df88 +f3559937
+        +f4c24790 +f59e6050 +f73cc60f +f74889a2 +f77e7457 +f8d6b12d +f9839dc2 +f9b28f35 +fa85c7ab
+        +fafadb4d +fb2fb86b +fb7ee57b +fb9116ae +fba000d6 +fc0036ee +fc2a3370 +fc62af6b +fc657da4
+        +fc813efd +fcb6e20c +fd0b54ff +fd9ab371 +fe0422a9 +feb25735 +ff0596a2 +ff244eae +ff62b83f
+        +ff68f52a +ffa4a85c +fff9475f -36b49c49 -3f383a6d -418bfa3b -6c4eb507 -869e8d1e -88ecd03f
+        -8b0d459b -90b077e1 -9a24be92 -c600639d -c7d8c2c4 -ce7fca01 -e9d608cc -eb335e33 -f11f9a0c
+        -ff536fc1
     """,
     "dcp-async-save-leak": """
         +031147db +39af7e80 +45d17764 +55b41219 +57bef38c +95182eaa
@@ -313,27 +314,28 @@ FIXES: dict[str, str] = {
     """,
     "ddp-containers": """
         +064c61aa +07459be0 +0877f20c +12d4399d +1a1598cd +1a649a97 +1c3e97ab +1f2403a3 +1f88afdd
-        +211bd7d7 +214d4f4e +36b992a8 +380c7dfa +398eda77 +3e5362a2 +40191123 +451dee22 +463f5041
-        +4812d6db +4c527381 +5237d631 +535c47a9 +576bbab6 +5b35251a +5c3920b8 +5e3c1d94 +6251488e
-        +627baafc +675dbc81 +68b9cb26 +6fef5b9a +71c1f4a2 +739d5d88 +752c3555 +762c55fd +77ee0f48
-        +7832fcee +80fb71cf +84750607 +8741346b +89a87445 +90b077e1 +91fcd5d9 +92232e83 +927632a3
-        +92b799b9 +96c57cf9 +99ebe718 +99ee3ceb +9a4b1ef8 +a1b0deeb +a79e3f0f +a8135832 +aa160e7a
-        +aa1b2396 +aa9d4fe4 +ab8bf8c6 +ace15348 +b3dd46b6 +b4a02b2a +b57b2653 +b8f1e3b3 +b9ab3bc9
-        +bbacfb62 +bfa38c8b +c462a0f6 +c62d7188 +c8939833 +c8ba024e +ca758e7a +cd97b340 +cda8782e
-        +d07744d0 +d0d40459 +d165ead6 +d3fa522b +d654233b +d91914b0 +d9ff4197 +dbc4a952 +de1c6222
-        +dea7dd17 +e15b8095 +e3491887 +e6720f38 +e9523b89 +eb6bcc71 +ec411bcb +ed229545 +f0136f2a
-        +f3e82e46 +f459ae86 +f603733e +f74889a2 +f8738074 +f913e52d +f960aaba +fcef17c0 -077f5ff1
-        -0c595c6d -10432037 -1c7d17bf -1e0a7982 -23e57189 -264b97ff -26a4e25e -26cfca6d -2a57ca66
-        -3164ee0b -32fe28b4 -380c7dfa -3888533e -3e07d334 -43533d2a -454a7662 -4bbfb7e4 -4bc5755d
-        -50694881 -5163a28e -525bd727 -53b15d30 -5474e62e -55bfaf4a -5600a1c3 -5613112b -6437a543
-        -6e31d7c2 -71365c56 -7bcb232d -7d85a350 -87bfadb5 -8c8ec086 -90b077e1 -92232e83 -9c7a7fe5
-        -9dc7ec21 -a245cc92 -a4cdbb20 -a64f4305 -a827f18f -a89216dd -b57dd2f6 -b6752b95 -bbca7cbc
-        -beb60add -c3dd8afe -c62d7188 -c7d8c2c4 -cd626dc6 -ce292316 -cface5c1 -d4bf1a68 -d7ec3070
-        -d9f8a61e -dc854dc5 -dd7ed4b5 -e7b74777 -e7cc5cd2 -e973810b -ea82af43 -ed229545 -ed99c442
-        -ef8aaaf3 -effeab04 -f0136f2a -f8f1ce41
+        +211bd7d7 +214d4f4e +36b992a8 +380c7dfa +398eda77 +3e5362a2 +3fb18d53 +40191123 +451dee22
+        +463f5041 +4812d6db +4c527381 +5237d631 +535c47a9 +576bbab6 +5b35251a +5c3920b8 +5e3c1d94
+        +6251488e +627baafc +675dbc81 +68b9cb26 +6c4dd021 +6fef5b9a +71c1f4a2 +739d5d88 +752c3555
+        +762c55fd +77ee0f48 +7832fcee +80fb71cf +84750607 +8741346b +89a87445 +90b077e1 +91fcd5d9
+        +92232e83 +927632a3 +92b799b9 +96c57cf9 +99ebe718 +99ee3ceb +9a4b1ef8 +a1b0deeb +a2e9af7d
+        +a79e3f0f +a8135832 +aa160e7a +aa1b2396 +aa9d4fe4 +ab8bf8c6 +ace15348 +b3dd46b6 +b4a02b2a
+        +b57b2653 +b8f1e3b3 +b9ab3bc9 +bbacfb62 +bfa38c8b +c462a0f6 +c62d7188 +c8939833 +c8ba024e
+        +ca758e7a +ca76eb1e +cd97b340 +cda8782e +d07744d0 +d0d40459 +d165ead6 +d3fa522b +d654233b
+        +d91914b0 +d9ff4197 +dbc4a952 +de1c6222 +dea7dd17 +e15b8095 +e3491887 +e6720f38 +e9523b89
+        +eb6bcc71 +ec411bcb +ed229545 +f0136f2a +f3e82e46 +f459ae86 +f603733e +f74889a2 +f8738074
+        +f913e52d +f960aaba +fcef17c0 -077f5ff1 -0c595c6d -10432037 -1c7d17bf -1e0a7982 -23e57189
+        -264b97ff -26a4e25e -26cfca6d -2a57ca66 -2b405e78 -3164ee0b -32fe28b4 -380c7dfa -3888533e
+        -3d99d8d5 -3e07d334 -43533d2a -454a7662 -4bbfb7e4 -4bc5755d -50694881 -5163a28e -525bd727
+        -53b15d30 -5474e62e -55bfaf4a -5600a1c3 -5613112b -6437a543 -6e31d7c2 -71365c56 -7bcb232d
+        -7d85a350 -87bfadb5 -8c8ec086 -90b077e1 -92232e83 -9c7a7fe5 -9dc7ec21 -a245cc92 -a4cdbb20
+        -a64f4305 -a6602c8e -a827f18f -a89216dd -b57dd2f6 -b6752b95 -bbca7cbc -beb60add -c3dd8afe
+        -c62d7188 -c7d8c2c4 -cd626dc6 -ce292316 -cface5c1 -d4bf1a68 -d7ec3070 -d9f8a61e -dc854dc5
+        -dd7ed4b5 -e7b74777 -e7cc5cd2 -e8d8719f -e973810b -ea82af43 -ed229545 -ed99c442 -ef8aaaf3
+        -effeab04 -f0136f2a -f8f1ce41
     """,
     "ddp-dataclass": """
-        +2eef6bc1 +32fe28b4 +6b6012e0 +c9dcfe21 -de1c6222
+        +2eef6bc1 +32fe28b4 +6b6012e0 +a6602c8e +c9dcfe21 +e8d8719f -de1c6222
     """,
     "ddp-inference-buffers": """
         +98e99ffc -8105934c
@@ -387,8 +389,8 @@ FIXES: dict[str, str] = {
         +27b85a42 +442c6ed6 +a79e3f0f
     """,
     "fsdp1-view-outputs": """
-        +37ad8870 +41670736 +47c85e39 +7305cc73 +8b9ab101 +8cf3d7d2 +90b077e1 +a8604e74 +dd55f5df
-        -7c6a3d23
+        +37ad8870 +41670736 +47c85e39 +559fd8f1 +7305cc73 +8b9ab101 +8cf3d7d2 +90b077e1 +a8604e74
+        +dd55f5df -7c6a3d23
     """,
     "fsdp2-container-copies": """
         +05266a92 +16dda4d8 +34058544 +3d6f1a95 +410b008a +44d5233f +45df1172 +4844c4fb +4b80ac2b
@@ -415,36 +417,37 @@ FIXES: dict[str, str] = {
         +03f669a2 +0431cf73 +051a8fbe +07265fdd +09b1c1fb +0b1b22db +0c4e0260 +0c6e7528 +123fd37f
         +160dd9c1 +16d27767 +1768ba83 +17f9e78d +1911a840 +19365c7d +1c27d192 +1cee72d0 +22e5f787
         +26f4a8d5 +2ebb9d63 +2f7ce788 +3020d6dc +350c4357 +3529f2d7 +355c0b93 +3821171c +39a84455
-        +39e691fa +3ac41b84 +3aefaf8b +40069009 +401a1bf3 +4025ebe8 +42370bb2 +443314f8 +463f5041
-        +46bf785b +485d79cf +4a959890 +4c8a08be +4d6a24b2 +4f152a74 +4f278b8a +5349fe71 +5490194c
-        +598902e6 +5d9c9a53 +61886063 +6189ba40 +62122f64 +63efec41 +6431e4ce +648fe915 +6aeef34a
-        +6b60897d +6ef357d4 +70a323bc +71e6f5f1 +72e9e83c +748ea17b +751f6785 +753b865f +76ad06cd
-        +77b0fff5 +79d37c5e +7ad255c8 +7bad3931 +7fe593f2 +8115d64b +8256a357 +82e1d35e +84ad895c
-        +8687921a +86f0950a +88c3e174 +89f0a199 +8a2e86e2 +8ac0b846 +8d04dbf9 +9004a104 +9088f5a7
-        +90b077e1 +91fcd5d9 +92232e83 +989ae940 +a11d4f38 +a1f6b634 +a2cc41bd +a540c0b0 +a6dd2ee0
-        +a91baf04 +aa1b2396 +aa1eaf15 +aa9d4fe4 +ab3b69d2 +accadc09 +ad16e9aa +ad74edfc +afd116e2
-        +b65a4c58 +ba7965c9 +bff152d0 +c200882b +c6f0e6cb +cbb1fe54 +d0d40459 +d182e03e +d21f4a0b
-        +d2561118 +d2f3ebf3 +d4bc6aa1 +db0674f2 +dbfc8dbd +dc54f90e +ddb04763 +e09cbe64 +e4cf132f
-        +e6730e9b +e75d52e5 +e994208c +ea14aa82 +edcd7589 +edec41b2 +ef47b9b3 +f134255e +f3e82e46
-        +f4097b60 +f6341e18 +f7805d2d +fda850b5 -01c173f8 -02ab5846 -067c710a -08d5a073 -08f75e3b
-        -0a01babd -0a66d657 -0af0c435 -0b46d41e -0c4180f2 -1176a735 -1214b014 -13e32adf -1418f5c8
-        -186b4c66 -1c862bc3 -1dccbc3b -1e89c05c -1f881b5c -200488d1 -22e1d8b4 -23404847 -24ac9b7d
-        -2555077a -26439963 -26a4e25e -2717097f -28c8d018 -2baf6994 -2c4e20c6 -2dda0494 -2e2a2068
-        -300c63b7 -3017ec00 -317e3add -31c36a03 -32ceb21d -3729607f -375efc03 -38371e9e -394bd984
-        -3aedba5c -3d5b3afb -401ece8b -41b65c65 -43edf8e4 -44396fb2 -46cf8a12 -487767e5 -488e022b
-        -49889f67 -4bbf7d99 -4c961711 -4d3d20d3 -4daa0567 -4e38b382 -4f4f09ff -4fd21cbb -518d489c
-        -524317d8 -54390713 -553f269b -55878e4f -569e383e -59db6efa -605ad414 -60c672a9 -60da47b2
-        -6297879b -637ebfc6 -6a98e8ff -6bdd9c7f -6c89b44a -6ddfb1d7 -717bee3a -73032b18 -748ea17b
-        -77b47d04 -77e032e2 -78ed81fe -7c7bb6bc -7da2a58f -7fa320ab -80d64231 -810bf2fd -81ad40c8
-        -827cdb26 -8339b1e0 -841a54a2 -84dd9262 -856a5aa8 -87bfadb5 -8848b8e3 -8a601859 -8b34bdac
-        -8bd721f6 -8f5d2ee8 -90683ce8 -90b077e1 -92232e83 -929df453 -944f3f15 -9568aa8e -95b4bbfd
-        -95e10191 -9998a862 -9a1f3c8c -9af79770 -9f5acf02 -a08aba3f -a08f8059 -a0bbc90f -a11d4f38
-        -a5733075 -a79e3f0f -a9e59eee -ab3826ae -ad74edfc -aebd1820 -af67fe37 -af7c5134 -b0ee69cc
-        -b1cfaffb -b5481ec0 -b65a4c58 -b6a62c3e -b9eafdff -bb9fc732 -bf5cdd38 -c10d6d81 -c154af27
-        -c39354a6 -c435f5bd -c4a422dd -c748385b -c7965dff -c7d8c2c4 -c7f712ef -c9cf544c -cc1a0b77
-        -cdfd2e28 -ce3d1afe -d733bc3e -da3cc8b1 -dc0ecfd7 -dea87063 -e090aa31 -e09e4051 -e767f6d0
-        -e874ef51 -ea27d5bb -ea91e3c9 -eaac34ae -ec4dc829 -f6fc35fa -f8f60a70 -f9e0a751 -fcb6e20c
-        -fd81d097 -ff6f3cbc
+        +39e691fa +3ac41b84 +3aefaf8b +3fb18d53 +40069009 +401a1bf3 +4025ebe8 +42370bb2 +443314f8
+        +463f5041 +46bf785b +485d79cf +4a959890 +4c8a08be +4d6a24b2 +4f152a74 +4f278b8a +5349fe71
+        +5490194c +598902e6 +5d9c9a53 +61886063 +6189ba40 +62122f64 +63efec41 +6431e4ce +648fe915
+        +6aeef34a +6b60897d +6c4dd021 +6ef357d4 +70a323bc +71e6f5f1 +72e9e83c +748ea17b +751f6785
+        +753b865f +76ad06cd +77b0fff5 +79d37c5e +7ad255c8 +7bad3931 +7fe593f2 +8115d64b +8256a357
+        +82e1d35e +84ad895c +8687921a +86f0950a +88c3e174 +89f0a199 +8a2e86e2 +8ac0b846 +8d04dbf9
+        +9004a104 +9088f5a7 +90b077e1 +91fcd5d9 +92232e83 +989ae940 +a11d4f38 +a1f6b634 +a2cc41bd
+        +a540c0b0 +a6dd2ee0 +a91baf04 +aa1b2396 +aa1eaf15 +aa9d4fe4 +ab3b69d2 +accadc09 +ad16e9aa
+        +ad74edfc +afd116e2 +b65a4c58 +ba7965c9 +bff152d0 +c200882b +c6f0e6cb +ca76eb1e +cbb1fe54
+        +d0d40459 +d182e03e +d21f4a0b +d2561118 +d2f3ebf3 +d4bc6aa1 +db0674f2 +dbfc8dbd +dc54f90e
+        +ddb04763 +e09cbe64 +e4cf132f +e6730e9b +e75d52e5 +e994208c +ea14aa82 +edcd7589 +edec41b2
+        +ef47b9b3 +f134255e +f3e82e46 +f4097b60 +f6341e18 +f7805d2d +fda850b5 -01c173f8 -02ab5846
+        -067c710a -08d5a073 -08f75e3b -0a01babd -0a66d657 -0af0c435 -0b46d41e -0c4180f2 -1176a735
+        -1214b014 -13e32adf -1418f5c8 -186b4c66 -1c862bc3 -1dccbc3b -1e89c05c -1f881b5c -200488d1
+        -22e1d8b4 -23404847 -24ac9b7d -2555077a -26439963 -26a4e25e -2717097f -28c8d018 -2b405e78
+        -2baf6994 -2c4e20c6 -2dda0494 -2e2a2068 -300c63b7 -3017ec00 -317e3add -31c36a03 -32ceb21d
+        -3729607f -375efc03 -38371e9e -394bd984 -3aedba5c -3d5b3afb -3d99d8d5 -3f383a6d -401ece8b
+        -41b65c65 -43edf8e4 -44396fb2 -46cf8a12 -487767e5 -488e022b -4949ae6a -49889f67 -4bbf7d99
+        -4c961711 -4d3d20d3 -4daa0567 -4e38b382 -4f4f09ff -4fd21cbb -518d489c -524317d8 -54390713
+        -553f269b -55878e4f -569e383e -59db6efa -5efdf8aa -605ad414 -60c672a9 -60da47b2 -6297879b
+        -637ebfc6 -6a98e8ff -6bdd9c7f -6c89b44a -6ddfb1d7 -717bee3a -73032b18 -748ea17b -77b47d04
+        -77e032e2 -78ed81fe -7c7bb6bc -7da2a58f -7fa320ab -80d64231 -810bf2fd -81ad40c8 -827cdb26
+        -8339b1e0 -841a54a2 -84dd9262 -856a5aa8 -87bfadb5 -8848b8e3 -8a601859 -8b34bdac -8bd721f6
+        -8f5d2ee8 -90683ce8 -90b077e1 -92232e83 -929df453 -944f3f15 -9568aa8e -95b4bbfd -95e10191
+        -9998a862 -9a1f3c8c -9af79770 -9f5acf02 -a08aba3f -a08f8059 -a0bbc90f -a11d4f38 -a5733075
+        -a79e3f0f -a9e59eee -ab3826ae -ad74edfc -aebd1820 -af67fe37 -af7c5134 -b0ee69cc -b1cfaffb
+        -b5481ec0 -b65a4c58 -b6a62c3e -b9eafdff -bb9fc732 -bf5cdd38 -c10d6d81 -c154af27 -c39354a6
+        -c435f5bd -c4a422dd -c748385b -c7965dff -c7d8c2c4 -c7f712ef -c9cf544c -cc1a0b77 -cdfd2e28
+        -ce3d1afe -d733bc3e -da3cc8b1 -dc0ecfd7 -dea87063 -e090aa31 -e09e4051 -e767f6d0 -e874ef51
+        -ea27d5bb -ea91e3c9 -eaac34ae -ec4dc829 -f6fc35fa -f7aec981 -f8f60a70 -f9e0a751 -fcb6e20c
+        -fd81d097 -ff6f3cbc -ff956262
     """,
     "fsdp2-dataclass": """
         +014af8bb +0162fb77 +02581ad8 +02a35822 +02ab5846 +030d3696 +0389d7aa +051a8fbe +05226ad7
@@ -459,37 +462,38 @@ FIXES: dict[str, str] = {
         +350c4357 +375efc03 +3821171c +38371e9e +394bd984 +398ad9ae +39e691fa +3ac41b84 +3aedba5c
         +3aefaf8b +3c3d4d65 +3d5b3afb +3f595509 +3f899dd3 +3fcaa42e +40069009 +401ece8b +40925802
         +41d40a1a +420bd113 +42370bb2 +437d6bfe +43edf8e4 +443314f8 +44396fb2 +46279b25 +46cf8a12
-        +47656d55 +48454fbd +484ca9a7 +487767e5 +488e022b +48f8c5f7 +49827d3a +49889f67 +4a1dd6aa
-        +4a959890 +4bbf7d99 +4c961711 +4d3d20d3 +4d97fb0e +4e38b382 +4e597ef0 +4f152a74 +4f278b8a
-        +518d489c +524317d8 +52f08071 +543fb2d3 +55878e4f +56286793 +585dd510 +58859402 +59db6efa
-        +5a35d87a +5b5eeb01 +5b9a198a +5d9c9a53 +5e20acfb +5e4b8ea6 +605d3e6f +60c672a9 +60da47b2
-        +6152ac2d +61886063 +6297879b +637ebfc6 +63c3c5bf +6431e4ce +68089b37 +68e5031b +699ae0e3
-        +6a98e8ff +6b6e8591 +6bdd9c7f +6d688507 +6e31d7c2 +6e491f26 +6e52b496 +6ef357d4 +6fdfab72
-        +717bee3a +717d5c4c +73032b18 +74815b76 +748ea17b +751dc734 +751f6785 +752a17ca +753b865f
-        +77584726 +77b0fff5 +77b47d04 +77e032e2 +7c7bb6bc +7da2a58f +7f53ed74 +7f7c4b63 +7fa320ab
-        +810bf2fd +81e7ad57 +82323c5a +827cdb26 +82e1d35e +8339b1e0 +837d943f +841a54a2 +84dd9262
-        +856a5aa8 +86633a10 +879d8c9c +88085f6b +8848b8e3 +89f0a199 +8a2b64de +8a601859 +8a77a25e
-        +8ac0b846 +8b5505e9 +8bd721f6 +8c092a87 +8c1303b9 +8d04dbf9 +8e6aa187 +8e9493a3 +8e97408c
-        +90000efd +9013bab3 +90683ce8 +90b077e1 +91fcd5d9 +920860d9 +92232e83 +929df453 +92f6b62b
-        +93a64184 +9568aa8e +95b4bbfd +95cdf759 +95e10191 +97717f21 +97997d2b +989ae940 +98f75ae9
-        +995279bc +996845eb +99846849 +9998a862 +9a1f3c8c +9af79770 +9c2f877b +9e073bb0 +9f5acf02
-        +9fe75f7c +a08aba3f +a11d4f38 +a167b655 +a16fa6eb +a2cc41bd +a2db46c8 +a5733075 +a573f2dd
-        +a6d14b1a +a6dd2ee0 +a79e3f0f +a8a225cc +a91baf04 +a9e59eee +aa9d4fe4 +aabf5ed5 +aad297e2
-        +aaf77fac +ab3826ae +ab3b69d2 +ab79562e +ac8ab2ee +ad74edfc +aebd1820 +af1de762 +afebfb65
-        +b0ee69cc +b12393de +b198ac9e +b1cfaffb +b1f0ecf4 +b4cd6b5c +b5481ec0 +b65a4c58 +b7c9f87b
-        +b90ba016 +b9eafdff +ba3919ce +ba7965c9 +ba9f7438 +bad235b0 +bdc4180f +bf5cdd38 +bfdc3717
-        +bff152d0 +c094f766 +c10d6d81 +c172ffe1 +c200882b +c2069b04 +c39354a6 +c435f5bd +c49f2c7c
-        +c748385b +c74f548b +c7965dff +c7d8c2c4 +c7f712ef +c93e39c0 +c9cf544c +ca7618e5 +cb4e25d3
-        +cbb1fe54 +cc1a0b77 +ce3d1afe +cface5c1 +d01451b4 +d1351661 +d1650dfe +d182e03e +d2d8a6dc
-        +d4bc6aa1 +d71904cc +d733bc3e +d7debc13 +d81d63b4 +d8baf517 +d955ed16 +da7585c0 +db14221c
-        +dbfc8dbd +dc0ecfd7 +dc54f90e +ddb04763 +dea87063 +e090aa31 +e0921872 +e09cbe64 +e0f41bb2
-        +e1a9c995 +e2e4e0a7 +e4cf132f +e4d82bad +e874ef51 +e8755e78 +e8a04b37 +e8edc83d +e994208c
-        +e9cadb0a +ea14aa82 +ea27d5bb +ea91e3c9 +eaac34ae +ec4dc829 +eca94bde +ed58900f +edb057ef
-        +edec41b2 +ef47b9b3 +f0469b49 +f08134c7 +f1166b06 +f2a1484b +f36b9f9c +f3e82e46 +f6341e18
-        +f64773b6 +f6fc35fa +f7805d2d +f8f60a70 +f94227be +f9e0a751 +fa7249c8 +fa9ad68f +fac70844
-        +fc0b8a9e +fc81f222 +fcb6e20c +fde809ba -10c39a0c -36f379a4 -3d99d8d5 -41781d3a -462d88b4
-        -4fd21cbb -613132d4 -63efec41 -6872d1e5 -6d262228 -748ea17b -7e02910e -8ac0b846 -90b077e1
-        -93998070 -944f3f15 -a11d4f38 -a154c6ff -a9b04ff1 -ad6d76f1 -c213dbab -f54dd51a
+        +47656d55 +48454fbd +484ca9a7 +487767e5 +488e022b +48f8c5f7 +4949ae6a +49827d3a +49889f67
+        +4a1dd6aa +4a959890 +4bbf7d99 +4c961711 +4d3d20d3 +4d97fb0e +4e38b382 +4e597ef0 +4f152a74
+        +4f278b8a +518d489c +524317d8 +52f08071 +543fb2d3 +55878e4f +56286793 +585dd510 +58859402
+        +59db6efa +5a35d87a +5b5eeb01 +5b9a198a +5d9c9a53 +5e20acfb +5e4b8ea6 +5efdf8aa +605d3e6f
+        +60c672a9 +60da47b2 +6152ac2d +61886063 +6297879b +637ebfc6 +63c3c5bf +6431e4ce +68089b37
+        +68e5031b +699ae0e3 +6a98e8ff +6b6e8591 +6bdd9c7f +6d688507 +6e31d7c2 +6e491f26 +6e52b496
+        +6ef357d4 +6fdfab72 +717bee3a +717d5c4c +73032b18 +74815b76 +748ea17b +751dc734 +751f6785
+        +752a17ca +753b865f +77584726 +77b0fff5 +77b47d04 +77e032e2 +7c7bb6bc +7da2a58f +7f53ed74
+        +7f7c4b63 +7fa320ab +810bf2fd +81e7ad57 +82323c5a +827cdb26 +82e1d35e +8339b1e0 +837d943f
+        +841a54a2 +84dd9262 +856a5aa8 +86633a10 +879d8c9c +88085f6b +8848b8e3 +89f0a199 +8a2b64de
+        +8a601859 +8a77a25e +8ac0b846 +8b5505e9 +8bd721f6 +8c092a87 +8c1303b9 +8d04dbf9 +8e6aa187
+        +8e9493a3 +8e97408c +90000efd +9013bab3 +90683ce8 +90b077e1 +91fcd5d9 +920860d9 +92232e83
+        +929df453 +92f6b62b +93a64184 +9568aa8e +95b4bbfd +95cdf759 +95e10191 +97717f21 +97997d2b
+        +989ae940 +98f75ae9 +995279bc +996845eb +99846849 +9998a862 +9a1f3c8c +9af79770 +9c2f877b
+        +9e073bb0 +9f5acf02 +9fe75f7c +a08aba3f +a11d4f38 +a167b655 +a16fa6eb +a2cc41bd +a2db46c8
+        +a5733075 +a573f2dd +a6d14b1a +a6dd2ee0 +a79e3f0f +a8a225cc +a91baf04 +a9e59eee +aa9d4fe4
+        +aabf5ed5 +aad297e2 +aaf77fac +ab3826ae +ab3b69d2 +ab79562e +ac8ab2ee +ad74edfc +aebd1820
+        +af1de762 +afebfb65 +b0ee69cc +b12393de +b198ac9e +b1cfaffb +b1f0ecf4 +b4cd6b5c +b5481ec0
+        +b65a4c58 +b7c9f87b +b90ba016 +b9eafdff +ba3919ce +ba7965c9 +ba9f7438 +bad235b0 +bb9fc732
+        +bdc4180f +bf5cdd38 +bfdc3717 +bff152d0 +c094f766 +c10d6d81 +c172ffe1 +c200882b +c2069b04
+        +c39354a6 +c435f5bd +c49f2c7c +c748385b +c74f548b +c7965dff +c7d8c2c4 +c7f712ef +c93e39c0
+        +c9cf544c +ca7618e5 +cb4e25d3 +cbb1fe54 +cc1a0b77 +ce3d1afe +cface5c1 +d01451b4 +d1351661
+        +d1650dfe +d182e03e +d2d8a6dc +d4bc6aa1 +d71904cc +d733bc3e +d7debc13 +d81d63b4 +d8baf517
+        +d955ed16 +da7585c0 +db14221c +dbfc8dbd +dc0ecfd7 +dc54f90e +ddb04763 +dea87063 +e090aa31
+        +e0921872 +e09cbe64 +e0f41bb2 +e1a9c995 +e2e4e0a7 +e4cf132f +e4d82bad +e874ef51 +e8755e78
+        +e8a04b37 +e8edc83d +e994208c +e9cadb0a +ea14aa82 +ea27d5bb +ea91e3c9 +eaac34ae +ec4dc829
+        +eca94bde +ed58900f +edb057ef +edec41b2 +ef47b9b3 +f0469b49 +f08134c7 +f1166b06 +f2a1484b
+        +f36b9f9c +f3e82e46 +f6341e18 +f64773b6 +f6fc35fa +f7805d2d +f7aec981 +f8f60a70 +f94227be
+        +f9e0a751 +fa7249c8 +fa9ad68f +fac70844 +fc0b8a9e +fc81f222 +fcb6e20c +fde809ba +ff956262
+        -10c39a0c -36f379a4 -3d99d8d5 -41781d3a -462d88b4 -4fd21cbb -613132d4 -63efec41 -6872d1e5
+        -6d262228 -748ea17b -7e02910e -8ac0b846 -90b077e1 -931a756c -93998070 -944f3f15 -a11d4f38
+        -a154c6ff -a9b04ff1 -ad6d76f1 -c213dbab -f54dd51a
     """,
     "fsdp2-divide-factor": """
         +0c4f88c1 +983ac053 -d63eff20 -e99a1f05
@@ -645,15 +649,15 @@ FIXES: dict[str, str] = {
         +09607f73 +0bf94de2 +0c6f545e +19263891 +197446c7 +207bcc27 +20fa0cd5 +28b0e4a2 +2e7f63e2
         +2e8ca8b8 +37c6c99d +3dcd3f85 +420f6ca6 +424629cc +44ef6966 +450447e9 +4711a879 +486ccae6
         +49137773 +4f2ecc3e +5bbe41bf +5bc10b11 +5d891c76 +5e1bbbb8 +647ee85c +67cb7b9a +69fed0a7
-        +6a5f1087 +6a5fed61 +6e31d7c2 +7169e13f +72103248 +76b5c5d2 +7dfe7589 +886bb7f1 +89860ab7
-        +8f41f946 +901f57bd +9099cf0f +90b077e1 +9374af91 +955322e2 +9c5ec25f +a3cd7ede +a4dde970
-        +a6dd2ee0 +a6f28692 +a6f5aa6e +a834b6b0 +ae2b03fe +afa99be9 +afcf8d02 +b46b3a66 +b65a4c58
-        +bb032add +bf9bbac8 +c1a786b6 +c249775d +c39354a6 +c7d83b22 +c9f43ca4 +cc0de967 +ce504acd
-        +cee1ccb3 +dc251048 +df1e03a7 +dfc62055 +e388c45a +e4592e6f +e9b5988d +ec53764d +ee7a49ca
-        +f02dc46b +f5e8af2f +f5fbbef1 +f7e03804 +fd14170d -0154da30 -026a7e55 -0c6f545e -19263891
-        -1bc7cf71 -1c763ad2 -207bcc27 -26d6a6ac -27b06229 -2edfff1b -3a6795b2 -5121a2c3 -6c642d69
-        -6fd29286 -75885154 -7738d74e -7acaad86 -90b077e1 -98c6bbae -a219c000 -a834b6b0 -ab14d874
-        -b1842a91 -b8de56bc -c7d8c2c4 -d0e1c8f0 -d471ec56 -da8b9194 -ed748cad -fd3da1d6
+        +6a5f1087 +6a5fed61 +6d4efa28 +6e31d7c2 +7169e13f +72103248 +76b5c5d2 +7dfe7589 +886bb7f1
+        +89860ab7 +8f41f946 +901f57bd +9099cf0f +90b077e1 +9374af91 +955322e2 +9c5ec25f +a3cd7ede
+        +a4dde970 +a6dd2ee0 +a6f28692 +a6f5aa6e +a834b6b0 +ae2b03fe +afa99be9 +afcf8d02 +b46b3a66
+        +b65a4c58 +bb032add +bf9bbac8 +c1a786b6 +c249775d +c39354a6 +c7d83b22 +c9f43ca4 +cc0de967
+        +ce504acd +cee1ccb3 +dc251048 +df1e03a7 +dfc62055 +e388c45a +e4592e6f +e9b5988d +ec53764d
+        +ee7a49ca +f02dc46b +f5e8af2f +f5fbbef1 +f7e03804 +fd14170d -0154da30 -026a7e55 -0c6f545e
+        -19263891 -1bc7cf71 -1c763ad2 -207bcc27 -26d6a6ac -27b06229 -2edfff1b -3a6795b2 -5121a2c3
+        -6c642d69 -6fd29286 -75885154 -7738d74e -7acaad86 -90b077e1 -98c6bbae -a219c000 -a834b6b0
+        -ab14d874 -b1842a91 -b8de56bc -c7d8c2c4 -d0e1c8f0 -d471ec56 -da8b9194 -ed748cad -fd3da1d6
     """,
     "uneven-all-gather-extensions": """
         +00c43794 +079e0f0e +0ad8e247 +1f62f18a +21448c9f +23ed4176 +29993ed4 +2b40f45b +3ebd362d
