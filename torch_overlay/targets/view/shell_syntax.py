@@ -49,7 +49,7 @@ def statements(script: str) -> Iterator[Statement]:
 
 def batch_options(script: str) -> list[str]:
     """Those in the #SBATCH lines, which Slurm reads as far as the first command."""
-    options = []
+    options: list[str] = []
     for line in script.splitlines():
         if line.startswith("#SBATCH"):
             options += map(_unquoted, line.removeprefix("#SBATCH").partition("#")[0].split())
