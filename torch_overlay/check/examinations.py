@@ -81,16 +81,17 @@ class Examination:
         if whole.failure:
             self.failure = f"where it goes on after its save, {_failure_of(whole)}"
             return list(collective_faults.find(whole))
+        if lack := resumes.why_not_comparable(resumed, whole):
+            self.failure = lack
+            return []
         self.failure = resumes.why_too_short(resumed, whole)
         found = list(checkpoint_faults.of_resume(resumed, whole, None))
-        first = differences.first(resumed, whole)
-        if not found or not first or first.step > (resumed.saved_after or 0):
+        if not found or not resumes.differ_before_the_save(resumed, whole):
             return found
-        # The two differ even before the save, so the job has noise of its own.
         again = launcher.run("never stopped, again", resumed.fixes, settings.PAST_SAVE)
         noise = differences.noise([whole, again])
         if again.failure or not noise.largest or noise.level > differences.LOUDEST:
-            self.failure = "the job does not repeat itself: fix its seeds and the order of its data"
+            self.failure = resumes.UNSTEADY
             return []
         self.remarks.append("a difference after the resume that is within the job's own noise")
         repeated = {each.parameter for each in checkpoint_faults.of_resume(resumed, again, noise)}

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from torch_overlay.cli import job_output
-from torch_overlay.compare import replicas
+from torch_overlay.compare import replicas, resumes
 from torch_overlay.compare.conclusions import Conclusion
 from torch_overlay.compare.differences import Difference
 from torch_overlay.jobs.protection import Protection
@@ -44,8 +44,14 @@ class Comparison:
     @property
     def not_compared(self) -> list[str]:
         """What was saved shows only in the steps after a resume, and an evaluation never does."""
-        is_resumed = all(trial.is_resumed for trial in self.trials[:2])
-        unseen = ["evaluation"] if is_resumed else ["save", "evaluation"]
+        stock, patched = self.trials[:2]
+        has_resumed = not resumes.why_no_resume(patched)
+        has_a_match = "patched" in self.conclusion.resumes or not resumes.why_no_resume(stock)
+        unseen = ["evaluation"]
+        if patched.is_resumed and not has_resumed:  # what it loaded was not its save
+            unseen.insert(0, "load")
+        if not (has_resumed and has_a_match):
+            unseen.insert(0, "save")
         return [name for name in unseen if name not in self.not_reached]
 
     @property
@@ -82,7 +88,7 @@ def _markdown(found: Comparison, version: str, command: Sequence[str]) -> str:
 
 def _as_json(found: Comparison) -> dict[str, Any]:
     conclusion, trials, noise = found.conclusion, found.trials, found.conclusion.noise
-    resumes = {side: gap and asdict(gap) for side, gap in conclusion.resumes.items()}
+    gaps = {side: gap and asdict(gap) for side, gap in conclusion.resumes.items()}
     return {
         "verdict": conclusion.effect.value,
         "reason": conclusion.reason,
@@ -94,7 +100,8 @@ def _as_json(found: Comparison) -> dict[str, Any]:
         "not_reached": found.not_reached,
         "not_compared": found.not_compared,
         "apply_command": found.apply_command,
-        "resumed_against_never_stopped": resumes or None,
+        "resumed_against_never_stopped": gaps or None,
+        "resumes_not_judged": conclusion.unjudged_resumes,
         "replicas_apart": {t.label: list(map(asdict, replicas.apart(t))) for t in trials[:2]},
     }
 
@@ -137,14 +144,19 @@ def _findings(conclusion: Conclusion, trials: Sequence[Trial]) -> Iterator[str]:
         yield f"responsible: {', '.join(conclusion.culprits)}"
     if conclusion.difference:
         yield f"first difference: {_in_words(conclusion.difference)}"
-    if conclusion.noise and conclusion.noise.largest and math.isfinite(conclusion.noise.level):
-        yield f"noise: on stock torch, a typical tensor varies by {conclusion.noise.level:.1e}"
-    if conclusion.noise and (loud := conclusion.noise.loud):
+    noise = conclusion.noise
+    if noise and noise.largest and math.isfinite(noise.level):
+        side = "patched" if trials[0].failure else "stock"
+        yield f"noise: on {side} torch, a typical tensor varies by {noise.level:.1e}"
+    if noise and (loud := noise.loud):
         more = f" and {len(loud) - 3} more" * (len(loud) > 3)
         yield f"too noisy to judge: {', '.join(loud[:3])}{more}"
+    alike = "goes on alike, within its noise" if noise and noise.largest else "goes on exactly"
     for side, gap in conclusion.resumes.items():
-        how = f"parts from one that never stopped: {_in_words(gap)}" if gap else "goes on exactly"
+        how = f"parts from one that never stopped: {_in_words(gap)}" if gap else alike
         yield f"on {side} torch, the resumed job {how}"
+    for side, why in conclusion.unjudged_resumes.items():
+        yield f"on {side} torch, the resume was not judged: {why}"
     for trial in trials[:2]:
         if trial.failure:
             yield f"{trial.label} fails: {trial.failure}"

@@ -36,6 +36,7 @@ class Conclusion:
     culprits: tuple[str, ...] = ()
     # For each side, how its resumed run parts from one that never stopped, if it does.
     resumes: dict[str, Difference | None] = field(default_factory=dict)
+    unjudged_resumes: dict[str, str] = field(default_factory=dict)  # why, for the other sides
 
     @property
     def ok(self) -> bool:
@@ -97,6 +98,9 @@ class Inquiry:
         return ()
 
     def _about_values(self, stock: Trial, patched: Trial) -> Conclusion:
+        if not stock.tensors and not patched.tensors:
+            reason = "there is nothing to compare: the job's optimizers hold no values"
+            return Conclusion(Effect.INCONCLUSIVE, reason)
         if not differences.first(stock, patched):
             reason = "every trained weight, its gradient and every buffer is equal to the bit"
             return Conclusion(Effect.SAME, reason)

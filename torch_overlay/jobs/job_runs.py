@@ -14,7 +14,15 @@ from pathlib import Path
 from torch_overlay.errors import OverlayError
 from torch_overlay.explain import logs
 from torch_overlay.explain.logs import LogEntry
-from torch_overlay.jobs import keeper_link, ownership, protection, recorder, site_hooks, trials
+from torch_overlay.jobs import (
+    keeper_link,
+    ownership,
+    protection,
+    recorder,
+    run_files,
+    site_hooks,
+    trials,
+)
 from torch_overlay.jobs.keeper_link import Ask
 from torch_overlay.jobs.nodes import Nodes
 from torch_overlay.jobs.partings import Lookout, Parting
@@ -34,6 +42,7 @@ _GRACE = 5  # seconds for a rank that takes no steps, once the others have waite
 _LEAST_PATIENCE = 30  # seconds
 _ECHO = re.compile(r"Connection (closed|reset) by peer|ChildFailedError|ProcessRaisedException")
 _ENDED, _ELSEWHERE = "exit status 0", "it failed on another node"
+_NO_STEP = "it took no step"
 _PARTED = "its ranks were about to enter different collectives"
 _RACE = re.compile(rb"torch-overlay: (?:rank (\d+)|the job) is stopped by a (race.*)")
 
@@ -81,26 +90,35 @@ class Launcher:
         number = len(self.trials) + 1
         view, orders = self._prepare(names, goal)
         variables = {"PYTHONHASHSEED": "0", **views.environment(view, self.job.variables)}
-        log = self.nodes.own((self.job.logs or self.folder) / f"run-{number}.log").absolute()
+        if self.job.logs and number == 1:
+            run_files.set_earlier_logs_aside(self.job.logs, self.nodes)
+        log = self.nodes.own(run_files.log(self.job.logs or self.folder, number))
         title, began = f"run {number}, {label}", time.monotonic()
         with keeper_link.opened() as ask:
             if self.protection:
-                self.protection.build(ask)
+                hidden = run_files.up_to(number, self.job.logs, self.job.keep, self.nodes)
+                self.protection.build(ask, hidden)
             self.nodes.exchange("ready")
             log.write_bytes(b"")
             run = _RunSetup(ask, label, title, view, variables, log, self._patience())
             trial = self._start(run, orders)
             if goal == settings.TO_SAVE and trial.saved_after and not trial.failure:
-                orders = orders._replace(goal=settings.STEPS, resume_from=trial.saved_to)
-                resumed = self._start(replace(run, title=f"{title}, resumed"), orders)
-                trial = trials.continued(trial, resumed)
+                trial = self._resume(run, orders, trial)
             if self.job.keep:
-                ask("copy_writes", self.nodes.own(self.job.keep / f"run-{number}").absolute())
+                ask("copy_writes", self.nodes.own(run_files.writes(self.job.keep, number)))
         if not trial.failure:
             self._longest = max(self._longest, time.monotonic() - began)
         console.note(f"{title}: {trial.result}" + f": {trial.failure}" * bool(trial.failure))
         self.trials.append(trial)
         return trial
+
+    def _resume(self, run: _RunSetup, orders: Orders, first: Trial) -> Trial:
+        orders = orders._replace(goal=settings.STEPS, resume_from=first.saved_to)
+        second = self._start(replace(run, title=f"{run.title}, resumed"), orders)
+        both = trials.continued(first, second)
+        if first.has_ended and second.failure == _NO_STEP:  # rightly: the job had finished
+            return replace(both, failure="", is_resumed=False)
+        return both
 
     def _patience(self) -> float:
         """Once both sides have run, the same hang may be met many times."""
@@ -205,7 +223,7 @@ class Launcher:
             cause = min(failed, key=lambda each: (not each["error"], each["failure"] == _ELSEWHERE))
             error = LogEntry.from_json(cause["error"]) if cause["error"] else None
             return replace(trial, failure=cause["failure"], error=error)
-        return trial
+        return replace(trial, has_ended=ending == _ENDED)
 
     def _refuse_another_torch(self, records: Records) -> None:
         for _, record in trials.of_kind(records, "step"):
@@ -266,9 +284,9 @@ def _failure(trial: Trial, orders: Orders, ending: str, error: LogEntry | None) 
         return error.headline
     if ending != _ENDED:
         return ending
-    if orders.resume_from and not trial.length:
-        return "it took no step"
-    if orders.resume_from or (trial.saved_after and orders.goal != settings.STEPS):
+    if orders.is_resumed and not trial.length:
+        return _NO_STEP
+    if orders.is_resumed or (trial.saved_after and orders.goal != settings.STEPS):
         # A job may save shortly before its last step.
         return f"it was killed after {trial.length} step(s)" if trial.is_cut_off else ""
     if 0 < trial.length < orders.steps:

@@ -41,7 +41,12 @@ class Nodes:
 
     def own(self, path: Path) -> Path:
         """This node's name for a file that every node writes."""
-        return path.with_name(f"{path.stem}.node{self.index}{path.suffix}") if self.index else path
+        return self.of_all(path)[self.index]
+
+    def of_all(self, path: Path) -> list[Path]:
+        """Each node's name for it."""
+        others = [f"{path.stem}.node{index}{path.suffix}" for index in range(1, self.count)]
+        return [path, *map(path.with_name, others)]
 
 
 class _Meeting(Nodes):

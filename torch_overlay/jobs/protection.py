@@ -74,9 +74,10 @@ class Protection:
         around = surroundings.survey(command, variables, refuser, sockets)
         return cls(replace(around, added=hooks), shared)
 
-    def build(self, ask: Ask) -> None:
+    def build(self, ask: Ask, hidden: Sequence[Path]) -> None:
+        around = replace(self.around, hidden=list(map(str, hidden)))
         try:
-            self.read_only = ask("build_sandbox", asdict(self.around), self.shared)
+            self.read_only = ask("build_sandbox", asdict(around), self.shared)
         except OSError as error:
             raise OverlayError(
                 f"no sandbox can be had here, so the job could overwrite your files: {error}",

@@ -19,6 +19,7 @@ from torch_overlay.jobs import local_servers, namespaces
 from torch_overlay.jobs.surroundings import LARGEST_COPY, Surroundings
 
 _ROOT = Path("/")
+_WHITEOUT = os.makedev(0, 0)  # a device with this number hides its name in the layers below
 _OF_THE_KERNEL = (Path("/proc"), Path("/sys"))
 _WITHOUT_FILES = ("autofs", "devpts", "devtmpfs", "hugetlbfs", "mqueue", "nsfs", "proc", "sysfs")
 
@@ -31,6 +32,7 @@ class Sandbox:
         self._uppers: dict[Path, Path] = {}  # the folder that takes the writes to each place
         self._shown: list[Path] = []  # as they are, with no overlay
         self._closed_doors = set(map(Path, around.closed_doors))
+        self._hidden = set(map(Path, around.hidden))
         namespaces.take_own_mounts()
         self._mounts = namespaces.mount_types()
         self._memory = shared / "sandbox"
@@ -141,10 +143,10 @@ class Sandbox:
         self._uppers[path] = upper
 
     def _own_copies(self, place: Path) -> Path:
-        """See Note [Without privileges]. The layer holds the added files as well."""
+        """See Note [Without privileges]. The layer also adds files, and hides others."""
         layer, folders = _new_folder(self._memory), set()
         for path in map(Path, self.around.foreign):
-            if place not in path.parents or not os.path.exists(path):
+            if place not in path.parents or not os.path.exists(path) or path in self._hidden:
                 continue
             relative = path.relative_to(place)
             folder = relative if path.is_dir() else relative.parent
@@ -159,6 +161,12 @@ class Sandbox:
                 (layer / relative).write_text(text)
                 (layer / relative).chmod(0o644)
                 folders.update(relative.parents)
+        for path in self._hidden:
+            if place in path.parents:
+                relative = path.relative_to(place)
+                (layer / relative.parent).mkdir(parents=True, exist_ok=True)
+                os.mknod(layer / relative, stat.S_IFCHR, _WHITEOUT)
+                folders.update(relative.parents)
         for folder in folders:
             _imitate(place / folder, layer / folder)
         return layer
@@ -169,6 +177,7 @@ class Sandbox:
         names = {path.relative_to(folder).parts[0] for path in known if folder in path.parents}
         with suppress(PermissionError):
             names.update(os.listdir(folder))
+        names -= {path.name for path in self._hidden if path.parent == folder}
         layer, remaining = _new_folder(self._memory), []
         for path in sorted(folder / name for name in names if os.path.lexists(folder / name)):
             if path.is_symlink():

@@ -32,6 +32,7 @@ class Surroundings:
     replaced: dict[str, str]  # programs, each with the file that takes its place
     stores: list[str]  # folders that might hold the writes, the best first
     added: dict[str, str] = field(default_factory=dict)  # texts of files that only the job sees
+    hidden: list[str] = field(default_factory=list)  # files and folders that it does not see
 
 
 def survey(

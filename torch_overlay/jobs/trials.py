@@ -66,6 +66,7 @@ class Trial:
     is_resumed: bool = False  # the steps after that save are those of a second start
     notes: tuple[Note, ...] = ()
     is_cut_off: bool = False  # a rank that took steps neither had enough, nor ended by itself
+    has_ended: bool = False  # its command returned before it could be stopped
 
     def notes_on(self, topic: str) -> list[Note]:
         return [note for note in self.notes if note.topic == topic]

@@ -148,6 +148,38 @@ def test_no_resume_is_no_evidence(single, job, words):
     assert found["verdict"] == "inconclusive" and words in found["reason"]
 
 
+def test_a_resume_with_nothing_to_match_is_not_called_exact(single):
+    sandboxes.require()
+    found = single("chained", "--resume")
+    assert (found["verdict"], found["resumed_against_never_stopped"]) == ("same", None)
+    for side in ("stock", "patched"):
+        assert "saves only at its last step, 4" in found["resumes_not_judged"][side]
+
+
+def across_a_save(compare, factor, *job):
+    sandboxes.require()
+    return compare(*factor, "--resume", "--", "python", SINGLE, *job, python=envs.ensure("1.12.1"))
+
+
+def test_a_finished_job_that_takes_no_more_steps_has_not_failed(compare, factor):
+    found = across_a_save(compare, factor, "seven_steps", 7)
+    assert found["verdict"] == "inconclusive" and "only at its last step, 7" in found["reason"]
+    assert [run["result"] for run in found["runs"]] == ["ran", "ran"]
+
+
+def test_a_save_through_a_file_object_near_the_end(compare, factor):
+    found = across_a_save(compare, factor, "seven_steps", 5)
+    assert (found["verdict"], found["runs"][0]["steps"]) == ("same", 7)
+    assert found["resumed_against_never_stopped"] == {"stock": None, "patched": None}
+
+
+def test_a_mended_job_that_never_reads_its_save(compare, factor):
+    found = across_a_save(compare, factor, "needy_and", "reseeded")
+    assert (found["verdict"], found["culprits"]) == ("inconclusive", ["factor"])
+    assert "runs on patched torch, but the job began afresh" in found["reason"]
+    assert found["not_compared"] == ["save", "load"]
+
+
 def test_a_save_in_bfloat16_counts_as_loaded(single):
     sandboxes.require()
     found = single("rounded_save", "--resume")

@@ -25,7 +25,8 @@ def trial(seed, noise=0.0, changed=None, size=0.0):
 
 
 FIXES = ("a", "b", "c", "d", "e")
-RAN, FAILED = Trial("a side", steps={0: 3}), Trial("a side", failure="exit status 1")
+RAN = Trial("a side", steps={0: 3}, tensors={Spot(1, "weight", 0, "w"): Summary(1, 1, 0, 0, 0)})
+FAILED = Trial("a side", failure="exit status 1")
 
 
 def verdict(job, suspect=None, exercised=FIXES):
@@ -80,6 +81,11 @@ def test_a_difference_that_comes_once_blames_no_fix():
     spot = Spot(3, "weight", 0, "layer1")
     found, _ = verdict(lambda number, _: trial(0, changed=spot, size=number == 2))
     assert (found.effect, found.culprits) == ("inconclusive", ())
+
+
+def test_runs_without_a_value_are_not_the_same():
+    found, _ = verdict(lambda *_: replace(RAN, tensors={}))
+    assert found.effect == "inconclusive" and "nothing to compare" in found.reason
 
 
 def test_stock_that_does_not_repeat_itself_decides_nothing():

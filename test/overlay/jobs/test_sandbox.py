@@ -44,7 +44,7 @@ class Machine:
         return done
 
     def logs(self):
-        return [path.read_text() for path in sorted((self.top / "home/logs").iterdir())]
+        return [path.read_text() for path in sorted((self.top / "home/logs").glob("*.log"))]
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +111,34 @@ def test_every_run_starts_from_the_disk_as_it_was(machine):
         }
         assert files == {"latest.pt": "2\n", "step-3/shard": "3\n"}
     assert "earlier --keep" in machine.compare("true", "--keep", kept).stderr
+
+
+@as_anyone
+@pytest.mark.parametrize("folder", ["kept", "."])
+def test_no_run_sees_the_logs_and_writes_of_another(machine, folder):
+    script = "find . ! -type d | sort; echo 3 > last.ckpt"
+    done = machine.compare(script, "--keep", folder, "--logs", folder)
+    for run in ("run-1", "run-2"):
+        kept = machine.job / folder / run
+        assert kept.with_suffix(".log").read_text() == "./latest.pt\n./step-1/shard\n", done.stderr
+        assert (kept / machine.job.relative_to("/") / "last.ckpt").read_text() == "3\n"
+
+
+def test_earlier_logs_are_renamed_and_not_overwritten(machine):
+    earlier = {"run-1.log": "a", "run-7.log": "b", "run-1.log.1": "c", "run-1.txt": "d"}
+    (logs := machine.top / "home/logs").mkdir()
+    for name, text in earlier.items():
+        (logs / name).write_text(text)
+    done = machine.compare("printf new")
+    assert "2 earlier log(s): renamed, as in run-1.log.2" in done.stderr
+    assert {path.name: path.read_text() for path in logs.iterdir()} == {
+        "run-1.log": "new",
+        "run-2.log": "new",
+        "run-1.log.1": "c",
+        "run-1.log.2": "a",
+        "run-7.log.2": "b",
+        "run-1.txt": "d",
+    }
 
 
 @pytest.mark.parametrize("machine", [SOMEONE], indirect=True)

@@ -176,7 +176,7 @@ class Recording:
     def _needs_new_weights(self) -> bool:
         """`check` sees them as the next step begins, which will do unless it compares two runs."""
         orders = self.orders
-        return not orders.checks or orders.goal != settings.STEPS or orders.resume_from is not None
+        return not orders.checks or orders.goal != settings.STEPS or orders.is_resumed
 
     def _label_all(self) -> None:
         self.labels.add(self._optimized())

@@ -37,7 +37,7 @@ class Probes:
     def install(self) -> None:
         self.ties.install()
         import_hooks.after_call(torch.optim.Optimizer, "load_state_dict", self._on_load)
-        CheckpointKeys(self.note, is_resumed=self.orders.resume_from is not None).install()
+        CheckpointKeys(self.note, is_resumed=self.orders.is_resumed).install()
         if dist.is_available():
             self.calls.install()
             self.arguments.install()

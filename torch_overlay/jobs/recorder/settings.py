@@ -27,8 +27,12 @@ class Orders(NamedTuple):
     mounts_outside: str | None  # the launcher's mount namespace, if the job has a sandbox
     boot: str  # tells this machine from others
     has_peers: bool  # whether the other nodes have launchers of their own
-    resume_from: str | None  # what the run before this one saved
+    resume_from: str | None  # what the run before this one saved; empty if its path is not known
     checks: bool = False  # whether to record what `check` needs
+
+    @property
+    def is_resumed(self) -> bool:
+        return self.resume_from is not None
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, f"{name}.json")

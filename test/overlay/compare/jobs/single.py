@@ -161,6 +161,37 @@ def cut_short():
             torch.save(model.state_dict(), "latest.pt")
 
 
+def chained():
+    """Each start trains one more chunk, and saves at its end. Adam's state is forgotten."""
+    model, _, step = trainer(torch.optim.Adam)
+    if os.path.exists("latest.pt"):
+        model.load_state_dict(torch.load("latest.pt"))
+    for _ in range(4):
+        step()
+    torch.save(model.state_dict(), "latest.pt")
+
+
+def seven_steps():
+    """`single.py seven_steps N`: an exact resume, from a save through a file object at step N."""
+    model, _, step = trainer()
+    start = 0
+    if os.path.exists("latest.pt"):
+        model.load_state_dict(torch.load("latest.pt"))
+        start = int(sys.argv[2])
+    for number in range(start + 1, 8):
+        step()
+        if number == int(sys.argv[2]):
+            with open("latest.pt", "wb") as file:
+                torch.save(model.state_dict(), file)
+
+
+def needy_and():
+    """`single.py needy_and JOB`: that job, which fails without the fix."""
+    if factor() == 1:
+        os._exit(3)
+    globals()[sys.argv[2]]()
+
+
 def in_a_closure():
     (_, outer, _), (*_, probe) = trainer(), trainer()
     while True:
