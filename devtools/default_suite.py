@@ -7,22 +7,26 @@ from torch_overlay.patchset import catalog as catalogs
 from torch_overlay.patchset.catalog import Choice
 from torch_overlay.targets import interpreter
 from torch_overlay.targets.install.install_target import Install
-from torch_overlay.verify import opt_in, results, running, scheduling
+from torch_overlay.verify import opt_in, results, scheduler, suite_runner
 from torch_overlay.verify.results import Run
 
 
 def check(release: str, device: str, patterns: tuple[str, ...]) -> bool:
-    catalog, settings = catalogs.load(), running.Settings(device=device)
+    catalog, settings = catalogs.load(), suite_runner.Settings(device=device)
     install = Install(interpreter.find(str(envs.ensure(release))))
     with (
         install.under_test(catalog, Choice()) as subject,
-        running.runner(subject.torch, catalog, settings) as runner,
+        suite_runner.runner(subject.torch, catalog, settings) as runner,
     ):
-        schedule = scheduling.schedule(subject, catalog.select(Choice()), settings)
+        schedule = scheduler.schedule(subject, catalog.select(Choice()), settings)
         with_fixes, without = (schedule.jobs[v].changes for v in (schedule.end, schedule.start))
-        patched = runner.run_in_shards(running.Job("with the safe fixes", with_fixes, patterns))
+        patched = runner.run_in_shards(
+            suite_runner.Job("with the safe fixes", with_fixes, patterns)
+        )
         broken = tuple(test for test, outcome in patched.tests.items() if outcome.broke)
-        stock = runner.run_in_shards(running.Job("no fix", without, broken)) if broken else Run()
+        stock = (
+            runner.run_in_shards(suite_runner.Job("no fix", without, broken)) if broken else Run()
+        )
     if trouble := patched.trouble or stock.trouble or (not patched.tests and "no test matches"):
         print(f"FAILED the suite does not run: {trouble}")
         return False
@@ -43,7 +47,7 @@ def main() -> int:
     parser.add_argument("--release", default="2.10", help="default: 2.10")
     parser.add_argument("--device", choices=("cpu", "sim"), default="cpu", help="default: cpu")
     args = parser.parse_args()
-    patterns = tuple(args.tests) or running.EVERYTHING
+    patterns = tuple(args.tests) or suite_runner.EVERYTHING
     return int(not check(envs.build_for(args.release), args.device, patterns))
 
 

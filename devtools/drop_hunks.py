@@ -11,19 +11,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from devtools import envs, script
-from devtools.matrix import fitting
+from devtools.matrix import source_check
 from torch_overlay.patchset import catalog as catalogs
 from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.catalog import Catalog, Choice
 from torch_overlay.patchset.fixes import Fix
-from torch_overlay.planning import applying, plan
-from torch_overlay.planning.applying import Misfit
+from torch_overlay.planning import file_patcher, plan
+from torch_overlay.planning.file_patcher import Misfit
 from torch_overlay.planning.plan import State, Step
 from torch_overlay.planning.trees import Changes
 from torch_overlay.targets import interpreter
 from torch_overlay.targets.install.installed import reading
-from torch_overlay.verify import running
-from torch_overlay.verify.running import Job, Settings
+from torch_overlay.verify import suite_runner
+from torch_overlay.verify.suite_runner import Job, Settings
 
 # Hunks that only delete code which the rest of their patch makes pointless, by a part of each.
 _DEAD_CODE = {
@@ -49,7 +49,9 @@ def drops(fix: Fix, whole: Changes, step: Step) -> Iterator[Drop]:
         for index, hunk in enumerate(diff.hunks):
             name = f"{fix.name}, patch {step.index + 1}: {path} hunk {index + 1}"
             try:
-                content = applying.apply(replace(diff, hunks=(hunk,)).reversed, whole[path]).content
+                content = file_patcher.apply(
+                    replace(diff, hunks=(hunk,)).reversed, whole[path]
+                ).content
             except Misfit:
                 print(f"rewritten {name}")  # by a later patch, whose own hunk is dropped
                 continue
@@ -92,7 +94,7 @@ def _inert(statement: ast.stmt) -> bool:
 
 
 def _survivors(
-    runner: running.Runner, dropped: list[Drop], tests: Callable[[Fix], tuple[str, ...]]
+    runner: suite_runner.Runner, dropped: list[Drop], tests: Callable[[Fix], tuple[str, ...]]
 ) -> list[Drop]:
     """The drops that turn none of those tests red, of the ones that pass with the whole fix."""
     jobs = {d.fix.name: Job(d.fix.name, d.whole, tests(d.fix)) for d in dropped if tests(d.fix)}
@@ -119,7 +121,7 @@ def _check(
     torch = interpreter.find(str(envs.ensure(release)))
     with (
         reading(torch) as installed,
-        running.runner(torch, catalog, Settings(device)) as runner,
+        suite_runner.runner(torch, catalog, Settings(device)) as runner,
     ):
         bare = installed.bare(catalog)
         dropped: list[Drop] = []
@@ -154,7 +156,7 @@ def main() -> int:
     for release in map(envs.build_for, args.release or envs.CONDA_BUILDS):
         variants = {
             (status.fix.name, *(variant.name for variant in status.variants)): status.fix
-            for status in plan.make(fitting.stock(release), catalog).statuses
+            for status in plan.make(source_check.stock(release), catalog).statuses
             if status.fix in chosen and status.state is State.NEEDED
         }
         if fixes := [fix for names, fix in variants.items() if names not in tried]:

@@ -15,9 +15,9 @@ from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import catalog as catalogs
 from torch_overlay.planning.trees import ChangedTree, Changes
 from torch_overlay.targets import interpreter
-from torch_overlay.verify import running
+from torch_overlay.verify import suite_runner
 from torch_overlay.verify.results import Run
-from torch_overlay.verify.running import EVERYTHING, Job, Runner, Settings
+from torch_overlay.verify.suite_runner import EVERYTHING, Job, Runner, Settings
 
 GOAL = 0.8
 _CALLS = ("wait_stream", "wait_event", "record_stream")
@@ -112,9 +112,9 @@ def measure(python: str) -> dict[str, Any]:
     torch, catalog = interpreter.find(python), catalogs.load()
     tree = ChangedTree(torch.tree, workers.changes_for(torch, catalog, catalog.fixes))
     found = [site for path in _FILES for site in sites(path, tree.read(path) or b"")]
-    with running.runner(torch, catalog, Settings("sim")) as runner:
+    with suite_runner.runner(torch, catalog, Settings("sim")) as runner:
         on_sim = _on_sim(runner, tree, found)
-    with running.runner(torch, catalog, Settings("cpu")) as runner:
+    with suite_runner.runner(torch, catalog, Settings("cpu")) as runner:
         on_cpu = _by_halving(runner, tree, found)
     waits = [
         {"where": site.name, "function": site.function, "code": site.code, "excuse": site.excuse}

@@ -14,7 +14,7 @@ from devtools import script
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import versions
 from torch_overlay.system.cache import cache_dir
-from torch_overlay.system.locking import locked
+from torch_overlay.system.locks import locked
 
 # The releases that have a CPU build on conda-forge, and the Python to take each with.
 CONDA_BUILDS = {

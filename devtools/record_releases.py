@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from devtools import history, script
-from devtools.matrix import fitting
+from devtools.matrix import source_check
 from torch_overlay.patchset import folders, released, stock_files, versions
 from torch_overlay.patchset.catalog import Catalog, fix_folders, load
 from torch_overlay.planning import plan, revisions
@@ -51,7 +51,7 @@ def catalog_at(commit: str) -> Catalog:
 def stock_lines(catalog: Catalog) -> set[int]:
     """Of every release: a later one may have a backport's very lines."""
     paths = {path for fix in catalog.fixes for path in fix.paths}
-    contents = {fitting.stock(release).read(p) for release in versions.RELEASES for p in paths}
+    contents = {source_check.stock(release).read(p) for release in versions.RELEASES for p in paths}
     return revisions.checksums(_lines(list(contents)))
 
 
@@ -97,7 +97,7 @@ def render(traces: dict[str, Traces]) -> str:
 
 def render_stock(catalogs: list[Catalog]) -> str:
     paths = {path for catalog in catalogs for fix in catalog.fixes for path in fix.paths}
-    contents = (fitting.stock(release).read(p) for release in versions.RELEASES for p in paths)
+    contents = (source_check.stock(release).read(p) for release in versions.RELEASES for p in paths)
     words = {checksum(content) for content in contents if content is not None}
     return f'{_STOCK_HEAD}CHECKSUMS = """\n{textwrap.fill(" ".join(sorted(words)), 100)}\n"""\n'
 
@@ -115,7 +115,7 @@ def main() -> int:
     for catalog in earlier:
         stock = stock_lines(catalog)
         for release in versions.RELEASES:
-            trace(catalog, fitting.stock(release), stock, traces)
+            trace(catalog, source_check.stock(release), stock, traces)
     Path(released.__file__).write_text(render(traces), encoding="utf-8")
     Path(stock_files.__file__).write_text(render_stock([*earlier, load()]), encoding="utf-8")
     print(f"wrote {released.__file__} and {stock_files.__file__}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from devtools import envs
 from torch_overlay.system.cache import cache_dir
-from torch_overlay.system.locking import locked
+from torch_overlay.system.locks import locked
 
 REQUIREMENTS = Path(__file__).parents[1] / "test/stacks/requirements.txt"
 

@@ -8,9 +8,9 @@ from devtools.bench import common
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import catalog as catalogs
 from torch_overlay.targets import interpreter
-from torch_overlay.verify import running
+from torch_overlay.verify import suite_runner
 from torch_overlay.verify.results import counts
-from torch_overlay.verify.running import EVERYTHING, Job, Settings
+from torch_overlay.verify.suite_runner import EVERYTHING, Job, Settings
 
 GOAL = 2
 
@@ -20,7 +20,7 @@ def measure(python: str) -> dict[str, Any]:
     changes = workers.changes_for(torch, catalog, catalog.fixes)
     found: dict[str, Any] = {}
     for device in ("cpu", "sim"):
-        with running.runner(torch, catalog, Settings(device)) as runner:
+        with suite_runner.runner(torch, catalog, Settings(device)) as runner:
             runner.run([Job("compiling", changes, ("test_plain_controls.py::test_ddp",))])
             start = time.perf_counter()
             run = runner.run_in_shards(Job(f"on {device}", changes, EVERYTHING))

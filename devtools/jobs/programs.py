@@ -6,7 +6,7 @@ bfloat16 does, and leaves a wrong gradient far outside of the rounding.
 
 import textwrap
 
-from devtools.jobs import checkpoints, measures, models, optimizers, passing, wrappers
+from devtools.jobs import checkpoints, measures, models, optimizers, passed_arguments, wrappers
 from devtools.jobs.specs import Spec
 
 _HEAD = '''\
@@ -98,7 +98,7 @@ if __name__ == "__main__":
 
 def source(spec: Spec, device: str = "cpu") -> str:
     parts = [_HEAD.format(spec=textwrap.fill(repr(spec), 96), device=device, steps=spec.steps)]
-    for module in (models, wrappers, optimizers, checkpoints, passing):
+    for module in (models, wrappers, optimizers, checkpoints, passed_arguments):
         parts += module.parts(spec)
     parts += [measures.SOURCE, _TAIL]
     return "\n\n\n".join(part.strip() for part in parts if part) + "\n"

@@ -18,7 +18,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from torch_overlay.testing.devices.seating import SIM_BACKEND
+from torch_overlay.testing.devices.placements import SIM_BACKEND
 from torch_overlay.testing.sim import simulator
 from torch_overlay.testing.standins import standin
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from devtools import envs, script
-from devtools.matrix import evidence, fitting, plain_tools, refreshing, support_page
+from devtools.matrix import evidence, plain_tools, refreshing, source_check, support_page
 from torch_overlay.patchset import catalog as catalogs
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog, Choice
@@ -19,17 +19,17 @@ SUPPORT_PAGE = Path(__file__).parents[2] / "docs" / "support.md"
 
 def check_sources(catalog: Catalog, names: Sequence[str], *, quick: bool) -> bool:
     chosen = catalog.select(Choice(tuple(names), all=True))
-    problems = list(fitting.problems_in_files(catalog, chosen))
+    problems = list(source_check.problems_in_files(catalog, chosen))
     seen: dict[str, list[str]] = {fix.name: [] for fix in chosen}
     tried: set[object] = set()
     tried_plainly: set[object] = set()
     for release in versions.RELEASES:
         found = itertools.chain(
-            fitting.problems_on(release, catalog, chosen, tried if quick else set()),
+            source_check.problems_on(release, catalog, chosen, tried if quick else set()),
             plain_tools.problems_on(release, catalog, chosen, tried_plainly),
         )
         problems += [f"{release}: {problem}" for problem in found]
-        for status in plan.make(fitting.stock(release), catalog).statuses:
+        for status in plan.make(source_check.stock(release), catalog).statuses:
             via = f" as on {status.variants[0].name}" if status.variants else ""
             seen.get(status.fix.name, []).append(status.state.value + via)
     for name, states in seen.items():
@@ -67,7 +67,7 @@ def prove_the_rest(
     catalog: Catalog, results: Sequence[evidence.Evidence], release: str, *, fresh: bool
 ) -> bool:
     """Whether each fix is proven: by the results, a kept one that holds, or on this release."""
-    statuses = plan.make(fitting.stock(envs.build_for(release)), catalog).statuses
+    statuses = plan.make(source_check.stock(envs.build_for(release)), catalog).statuses
     needed = {status.fix.name for status in statuses if status.state is plan.State.NEEDED}
     left = _unproven(catalog, results)
     unkept = [name for name in left if not evidence.proves(catalog, catalog.get(name))]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from devtools.matrix import fitting
+from devtools.matrix import source_check
 from torch_overlay.patchset import fork_checks, versions
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix
@@ -81,7 +81,7 @@ def is_good(evidence: Evidence) -> bool:
 
 def marks(release: str, catalog: Catalog, fix: Fix | None = None) -> dict[str, str]:
     """Digests of the patches and the tests: those of the fix, or else all."""
-    changes = plan.make(fitting.stock(release), catalog, [fix] if fix else None).changes
+    changes = plan.make(source_check.stock(release), catalog, [fix] if fix else None).changes
     files = [*SUITE.glob("support/*.py"), _KIT / "twins.py", _KIT / "releases.py"]
     patterns = (*fix.guards, *fix.proof_tests) if fix else ("**/test_*.py",)
     names = [pattern.partition("::")[0] for pattern in patterns]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from devtools.matrix import fitting
+from devtools.matrix import source_check
 from torch_overlay.patchset import folders, mailbox, notes
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix
@@ -24,7 +24,7 @@ def problems_on(
     release: str, catalog: Catalog, chosen: Sequence[Fix], tried: set[object]
 ) -> Iterator[str]:
     """`tried` holds each file with the contents that it has been put on, and gains more."""
-    stock = RememberedTree(fitting.stock(release))
+    stock = RememberedTree(source_check.stock(release))
     for fix in chosen:
         whole = plan.make(stock, catalog, [fix]).steps
         steps = [step for step in whole if step.fix is fix]

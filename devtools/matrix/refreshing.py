@@ -14,7 +14,7 @@ from torch_overlay.errors import OverlayError
 from torch_overlay.patchset.catalog import EVERY_FIX, Catalog
 from torch_overlay.targets import interpreter
 from torch_overlay.targets.install.install_target import Install
-from torch_overlay.verify import results, running, scheduling
+from torch_overlay.verify import results, scheduler, suite_runner
 
 _VERIFY_TIMEOUT = 3600
 
@@ -73,12 +73,12 @@ def _verify(release: str, flags: Sequence[str]) -> dict[str, Any]:
 
 def _run_suite(release: str, python: Path, catalog: Catalog, device: str) -> dict[str, int]:
     """The one run of `verify` that has every test and every fix."""
-    settings = running.Settings(device=device)
+    settings = suite_runner.Settings(device=device)
     with (
         Install(interpreter.find(str(python)), False).under_test(catalog, EVERY_FIX) as subject,
-        running.runner(subject.torch, catalog, settings) as runner,
+        suite_runner.runner(subject.torch, catalog, settings) as runner,
     ):
-        schedule = scheduling.schedule(subject, catalog.fixes, settings)
+        schedule = scheduler.schedule(subject, catalog.fixes, settings)
         run = runner.run_in_shards(schedule.jobs[schedule.end])
     if run.trouble:
         raise OverlayError(f"the suite does not run on {release}: {run.trouble}", "Mend that.")

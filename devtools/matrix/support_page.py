@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from devtools.matrix import evidence, fitting
+from devtools.matrix import evidence, source_check
 from devtools.matrix.evidence import Evidence
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog
@@ -40,7 +40,9 @@ def render(
     for release in versions.RELEASES:
         minors.setdefault(versions.minor(release), []).append(release)
     states = {
-        release: {s.fix.name: s.state for s in plan.make(fitting.stock(release), catalog).statuses}
+        release: {
+            s.fix.name: s.state for s in plan.make(source_check.stock(release), catalog).statuses
+        }
         for release in versions.RELEASES
     }
 

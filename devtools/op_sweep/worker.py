@@ -16,7 +16,7 @@ import torch
 
 from devtools.op_sweep import comparison
 from devtools.op_sweep.comparison import Case
-from torch_overlay.testing.sim import compiling, simulator
+from torch_overlay.testing.sim import native_build, simulator
 
 _SECONDS_FOR_A_CASE = 120
 
@@ -25,8 +25,8 @@ class Journal:
     """A line for each case that is finished. Another simulator or torch gets another file."""
 
     def __init__(self, settings: dict[str, Any]) -> None:
-        sources = [*sorted(compiling.SOURCES.parent.glob("*.py")), Path(comparison.__file__)]
-        facts = [compiling.TorchBuild.imported().fingerprint(), *map(Path.read_bytes, sources)]
+        sources = [*sorted(native_build.SOURCES.parent.glob("*.py")), Path(comparison.__file__)]
+        facts = [native_build.TorchBuild.imported().fingerprint(), *map(Path.read_bytes, sources)]
         facts += [settings["seed"], settings["samples"]]
         name = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
         self._path = Path(settings["folder"], f"{name}.jsonl")

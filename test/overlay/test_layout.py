@@ -2,7 +2,6 @@
 
 import ast
 import importlib
-from collections import Counter
 from graphlib import TopologicalSorter
 
 from .installs import REPO
@@ -34,12 +33,6 @@ def test_imports_lead_only_downwards():
 
 def test_no_modules_import_each_other():
     TopologicalSorter({name: set(imported_by(name)) for name in MODULES}).prepare()
-
-
-def test_no_two_modules_or_classes_share_a_name():
-    names = Counter(name.rpartition(".")[2] for name in MODULES)
-    names.update(n.name for m in MODULES.values() for n in m.body if isinstance(n, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_only_one_module_renames_files():

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.diffs import FileDiff
-from torch_overlay.planning import applying, imports
-from torch_overlay.planning.applying import Misfit
-from torch_overlay.planning.locating import Neighbours
+from torch_overlay.planning import file_patcher, imports
+from torch_overlay.planning.file_patcher import Misfit
+from torch_overlay.planning.hunk_search import Neighbours
 from torch_overlay.system.git import Git
 
 _OURS, _THEIRS = "as it is here", "with the change"
@@ -73,7 +73,7 @@ def _as_a_patch(change: FileDiff, base: bytes, ours: bytes) -> MergedFile | None
     """
     beside = Neighbours(lambda: [FileDiff("", mailbox.hunks(base, ours))])
     try:
-        content = applying.apply(change, ours, beside, strict=True).content
+        content = file_patcher.apply(change, ours, beside, strict=True).content
     except Misfit:
         return None
     return MergedFile(content or b"", True)

@@ -11,7 +11,7 @@ from torch_overlay.patchset import commit_messages, mailbox
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.diffs import split_lines
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import detection, plan, stacking
+from torch_overlay.planning import detection, patch_stack, plan
 from torch_overlay.planning.trees import (
     ChangedTree,
     Changes,
@@ -94,10 +94,12 @@ def stored(fix: Fix, release: str, catalog: Catalog) -> Port | None:
         return None
     for under in _foundations(fix, catalog):
         planned = plan.make(Snapshot(release, {}), catalog, under)
-        stack = stacking.stacked(Snapshot(release, {}), ((s.key, s.variant) for s in planned.steps))
+        stack = patch_stack.stacked(
+            Snapshot(release, {}), ((s.key, s.variant) for s in planned.steps)
+        )
         trees, messages, authors = [Snapshot(release, dict(stack.changes))], [], []
         for index, patch in enumerate(fix.series):
-            if not (variant := stack.fitting(stacking.preferred(patch, release))):
+            if not (variant := stack.fitting(patch_stack.preferred(patch, release))):
                 break
             stack.push((fix.name, index), variant)
             trees.append(Snapshot(release, dict(stack.changes)))

@@ -14,7 +14,7 @@ from urllib.parse import urljoin
 from torch_overlay.errors import OverlayError
 from torch_overlay.system import atomic
 from torch_overlay.system.cache import cache_dir
-from torch_overlay.system.locking import locked
+from torch_overlay.system.locks import locked
 
 # Skipping more than this many bytes between two wanted files is worth a new request.
 _LARGEST_GAP = 2 << 20

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from torch_overlay.branches import merging
+from torch_overlay.branches import three_way
 from torch_overlay.branches.branch_work import BranchWork
 from torch_overlay.branches.fix_commits import Committer
 from torch_overlay.branches.outcomes import BranchOutcome, BranchResult
@@ -13,8 +13,8 @@ from torch_overlay.branches.scratches import Scratch
 from torch_overlay.errors import ConflictError, OverlayError
 from torch_overlay.patchset import commit_messages, fork_checks
 from torch_overlay.patchset.fixes import Fix
+from torch_overlay.planning.patch_stack import Key
 from torch_overlay.planning.plan import Plan, State, Status
-from torch_overlay.planning.stacking import Key
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import history
 from torch_overlay.targets.checkout.git_trees import CommitTree, head_of
@@ -130,7 +130,7 @@ class Backport(BranchWork[BranchOutcome]):
         variant = status.variants[index]
         if conflicts := committer.merge(self.catalog, fix, index, variant):
             return conflicts
-        if merging.has_staged(committer.git):
+        if three_way.has_staged(committer.git):
             remark = "The branch had changed near the patch, and git merged the two."
             committer.commit_staged(fix, index, variant, remark)
             statuses[fix.name] = replace(statuses[fix.name], detail=_MERGED)
@@ -142,14 +142,16 @@ class Backport(BranchWork[BranchOutcome]):
 
     def _conclude(self, git: Git) -> None:
         # While fixes come off, the names that they brought are missed for a while.
-        merging.conclude(git, "HEAD" if self.request.takes_off else self.branch.commit, "backport")
+        three_way.conclude(
+            git, "HEAD" if self.request.takes_off else self.branch.commit, "backport"
+        )
 
     def _skip(self, git: Git) -> None:
         """Go on without the fix that is in conflict, and without those that require it.
 
         A fix that was coming off stays as it is.
         """
-        message = merging.give_up(git)
+        message = three_way.give_up(git)
         if staying := [name for name, _ in commit_messages.removals_in(message)]:
             self._adopt(replace(self.request, skipped=[*self.request.skipped, *staying]))
             return

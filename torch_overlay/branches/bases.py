@@ -10,16 +10,16 @@ from contextlib import suppress
 from functools import partial
 from itertools import chain
 
-from torch_overlay.authoring import ports, rebuilding
-from torch_overlay.authoring.rebuilding import Sides
+from torch_overlay.authoring import drifted_files, ports
+from torch_overlay.authoring.drifted_files import Sides
 from torch_overlay.branches import neighbours
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.diffs import FileDiff
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import applying, imports
-from torch_overlay.planning.applying import Misfit
+from torch_overlay.planning import file_patcher, imports
+from torch_overlay.planning.file_patcher import Misfit
 from torch_overlay.planning.trees import Changes
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.git_trees import WholeTree
@@ -32,9 +32,9 @@ _VERSIONS = 20  # of a file, to try from a branch's history
 def search(diff: FileDiff, candidates: Iterable[bytes], fit: Fit, nearest: bytes | None) -> Sides:
     """The base and the same with the patch. `nearest` is the file to rebuild one from."""
     for content in candidates:
-        if (sides := fit(content)) and not rebuilding.is_misplaced(diff, content):
+        if (sides := fit(content)) and not drifted_files.is_misplaced(diff, content):
             return sides
-    return rebuilding.rebuilt(diff, nearest)
+    return drifted_files.rebuilt(diff, nearest)
 
 
 def earlier_versions(git: Git, tip: str, path: str) -> Iterator[bytes]:
@@ -81,13 +81,13 @@ def _offline(git: Git) -> Git:
 def _fitting(diff: FileDiff, ours: bytes | None, content: bytes) -> Sides | None:
     for base in [content] if content == ours else [_with_imports_of(ours, content), content]:
         with suppress(Misfit):
-            return base, applying.apply(diff, base).content
+            return base, file_patcher.apply(diff, base).content
     return None
 
 
 def _with_imports_of(ours: bytes | None, base: bytes) -> bytes:
     """Then git sees no change of the branch's among the imports, to conflict with the patch's."""
-    ours = applying.plain(ours or b"")
+    ours = file_patcher.plain(ours or b"")
     mine, its = imports.statements(ours), imports.statements(base)
     return ours[: mine[-1].end] + base[its[-1].end :] if mine and its else base
 
@@ -96,7 +96,7 @@ def _released(
     catalog: Catalog, fix: Fix, variant: Variant, diff: FileDiff, ours: bytes | None
 ) -> Iterator[bytes]:
     """The release's file, which may have to be fetched, where the hunks alone would not do."""
-    if ours and not diff.creates and not rebuilding.is_clear(diff, ours):
+    if ours and not diff.creates and not drifted_files.is_clear(diff, ours):
         with suppress(OverlayError, OSError):  # offline, or a patch not named after a release
             port = ports.stored(fix, versions.resolve(variant.name), catalog)
             for tree in port.trees[:-1] if port else ():

@@ -7,7 +7,7 @@ from dataclasses import replace
 from torch_overlay.branches import scratches
 from torch_overlay.branches.scratches import Request, Scratch
 from torch_overlay.errors import OverlayError
-from torch_overlay.system.locking import locked
+from torch_overlay.system.locks import locked
 from torch_overlay.targets.checkout.git_trees import CommitTree, require_torch
 from torch_overlay.targets.checkout.repository import Branch, Repository
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
-from torch_overlay.branches import merging, scratches
+from torch_overlay.branches import scratches, three_way
 from torch_overlay.branches.outcomes import BranchOutcome, BranchResult
 from torch_overlay.branches.scratches import Request, Scratch
 from torch_overlay.branches.topics import Topic
@@ -139,7 +139,7 @@ class BranchWork(ABC, Generic[Outcome]):
         scratch.require_linked(self.request.command)
         git = scratch.git(self.topic.settings())
         outcome.result, outcome.commit = BranchResult.CONFLICT, None
-        outcome.conflicts = merging.unresolved(git, self.branch.commit)
+        outcome.conflicts = three_way.unresolved(git, self.branch.commit)
         outcome.removed = history.removals_in(git, *self._unpublished())
         return git
 

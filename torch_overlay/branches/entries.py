@@ -9,7 +9,7 @@ from dataclasses import replace
 from torch_overlay.patchset.mailbox import IDENTITY
 from torch_overlay.planning.trees import Changes
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import writing
+from torch_overlay.targets.checkout import committer
 
 Entry = tuple[str, str]  # a mode and a blob
 Entries = Mapping[str, Entry | None]  # by path; None stands for no file
@@ -47,7 +47,7 @@ def stored(git: Git, changes: Changes) -> Entries:
     there = listing(git, "HEAD", changes)
     found = {}
     for path, text in changes.items():
-        text = writing.with_line_ends_of(content(git, there.get(path)), text)
+        text = committer.with_line_ends_of(content(git, there.get(path)), text)
         found[path] = written(git, text, there[path][0] if path in there else PLAIN)
     return found
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from torch_overlay.branches import bases, entries, merging
+from torch_overlay.branches import bases, entries, three_way
 from torch_overlay.branches.removal.shares import RESOLVED
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import commit_messages, fork_checks
@@ -11,7 +11,7 @@ from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning.plan import Step, refuse_invalid_python
 from torch_overlay.planning.trees import FolderTree
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import writing
+from torch_overlay.targets.checkout import committer
 from torch_overlay.targets.checkout.git_trees import WholeTree, head_of
 from torch_overlay.targets.checkout.repository import Branch
 
@@ -23,7 +23,7 @@ class Committer:
     tests: bool  # whether the commits carry them
 
     def commit_step(self, step: Step) -> None:
-        writing.stage(self.git, step.after)
+        committer.stage(self.git, step.after)
         self.commit_staged(step.fix, step.index, step.variant)
 
     def commit_staged(self, fix: Fix, index: int, variant: Variant, remark: str = "") -> None:
@@ -36,9 +36,9 @@ class Committer:
             git.attempt("reset", "-q", "--hard")  # a kept work tree must be fit to continue
             raise
         test = self._test(fix, index, head)
-        writing.stage(git, test)
+        committer.stage(git, test)
         message = commit_messages.compose(fix, index, variant, self.branch.short, remark, test)
-        writing.commit_or_reset(writing.as_author_of(fix, variant, git), fix.name, message)
+        committer.commit_or_reset(committer.as_author_of(fix, variant, git), fix.name, message)
 
     def merge(self, catalog: Catalog, fix: Fix, index: int, variant: Variant) -> list[str]:
         """Stage a patch that does not fit, or return the files in conflict."""
@@ -50,10 +50,10 @@ class Committer:
         base, patched = (
             entries.stored(git, side) for side in bases.of_fix(head, catalog, fix, variant)
         )
-        author = writing.as_author_of(fix, variant, git).variables
-        conflicts = merging.merge(git, merging.Proposal(base, patched, message, author))
+        author = committer.as_author_of(fix, variant, git).variables
+        conflicts = three_way.merge(git, three_way.Proposal(base, patched, message, author))
         if conflicts:
-            writing.stage(git, test)
+            committer.stage(git, test)
         return conflicts
 
     def _test(self, fix: Fix, index: int, head: WholeTree) -> dict[str, bytes]:

@@ -7,15 +7,15 @@ knows both fixes, so it places the hunks that it can, and git merges only the ot
 from contextlib import suppress
 from dataclasses import replace
 
-from torch_overlay.authoring import file_merges, rebuilding
-from torch_overlay.authoring.rebuilding import Sides
+from torch_overlay.authoring import drifted_files, file_merges
+from torch_overlay.authoring.drifted_files import Sides
 from torch_overlay.branches import siblings
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.diffs import FileDiff
 from torch_overlay.patchset.fixes import Fix
-from torch_overlay.planning import applying, stacking
-from torch_overlay.planning.applying import Misfit
-from torch_overlay.planning.locating import Neighbours
+from torch_overlay.planning import file_patcher, patch_stack
+from torch_overlay.planning.file_patcher import Misfit
+from torch_overlay.planning.hunk_search import Neighbours
 from torch_overlay.targets.checkout import ledger
 from torch_overlay.targets.checkout.git_trees import WholeTree
 
@@ -25,7 +25,7 @@ def on_branch(tree: WholeTree, catalog: Catalog, fix: Fix, path: str) -> Neighbo
     holdings = ledger.read(tree.git.folder, tree.commit).holdings
     names = {record.fix for holding in holdings for record in holding.records} - {fix.name}
     patches = [patch for other in catalog.fixes if other.name in names for patch in other.series]
-    return stacking.neighbours_in(path, [variant for patch in patches for variant in patch])
+    return patch_stack.neighbours_in(path, [variant for patch in patches for variant in patch])
 
 
 def spared(diff: FileDiff, sides: Sides, ours: bytes | None, others: Neighbours) -> Sides:
@@ -33,15 +33,15 @@ def spared(diff: FileDiff, sides: Sides, ours: bytes | None, others: Neighbours)
     base, patched = sides
     if not (base and patched and ours and others.hunks):
         return sides
-    if file_merges.by_git(base, ours, patched).clean or rebuilding.is_misplaced(diff, ours):
+    if file_merges.by_git(base, ours, patched).clean or drifted_files.is_misplaced(diff, ours):
         return sides
     fitting, drifted = _split(diff, ours, others)
     with suppress(Misfit):
-        in_part = applying.apply(drifted, base).content or b""
+        in_part = file_patcher.apply(drifted, base).content or b""
         merged = file_merges.by_git(base, ours, in_part)
         if merged.clean and not siblings.marked(base, in_part, ours, merged.content):
-            whole = applying.apply(fitting, merged.content, others).content or b""
-            return ours, applying.with_imports_kept(diff, whole, others)
+            whole = file_patcher.apply(fitting, merged.content, others).content or b""
+            return ours, file_patcher.with_imports_kept(diff, whole, others)
     return sides
 
 
@@ -50,7 +50,7 @@ def _split(diff: FileDiff, ours: bytes, others: Neighbours) -> tuple[FileDiff, F
     fitting, drifted = [], []
     for hunk in diff.hunks:
         try:
-            applying.apply(replace(diff, hunks=(hunk,)), ours, others)
+            file_patcher.apply(replace(diff, hunks=(hunk,)), ours, others)
         except Misfit:
             drifted.append(hunk)
         else:

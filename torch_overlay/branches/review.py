@@ -12,13 +12,13 @@ from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Choice
 from torch_overlay.system import console
 from torch_overlay.system.cache import cache_dir
-from torch_overlay.targets.checkout import history, layering
+from torch_overlay.targets.checkout import history, python_layer
 from torch_overlay.targets.checkout.git_trees import CommitTree
 from torch_overlay.targets.checkout.repository import Repository
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.verify.prove import prove
 from torch_overlay.verify.results import Report
-from torch_overlay.verify.running import Settings
+from torch_overlay.verify.suite_runner import Settings
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def install_for(
     tree = CommitTree(repository.git, outcome.branch.commit)
     for reach in range(1 + settings.allow_mismatch):
         for torch in installs:
-            if layering.is_within(reach, tree, torch.version):
+            if python_layer.is_within(reach, tree, torch.version):
                 console.note(f"verifying {outcome.branch.name} on torch {torch.version}")
                 return torch, ""
     return None, (
@@ -72,7 +72,9 @@ def review(
     found = None
     if torch and outcome.statuses:
         chosen = [status.fix for status in outcome.statuses.values()]
-        with layering.under_test(tree, torch, catalog, chosen, settings.allow_mismatch) as subject:
+        with python_layer.under_test(
+            tree, torch, catalog, chosen, settings.allow_mismatch
+        ) as subject:
             found = prove(subject, Choice(tuple(outcome.statuses)), settings)
     elif torch:
         why = "every fix was skipped"

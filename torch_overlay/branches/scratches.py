@@ -23,7 +23,7 @@ from torch_overlay.errors import OverlayError
 from torch_overlay.system import atomic
 from torch_overlay.system.cache import cache_dir
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import writing
+from torch_overlay.targets.checkout import committer
 from torch_overlay.targets.checkout.repository import Branch, Repository
 
 _RUNNING = "torch-overlay backport is running"
@@ -62,7 +62,7 @@ class Scratch:
     private: Path  # git's folder for it
 
     def git(self, settings: Mapping[str, str]) -> Git:
-        return Git(self.folder, settings={**writing.SETTINGS, **_SPARSE, **settings})
+        return Git(self.folder, settings={**committer.SETTINGS, **_SPARSE, **settings})
 
     @property
     def is_linked(self) -> bool:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset.mailbox import IDENTITY
-from torch_overlay.targets.checkout import writing
+from torch_overlay.targets.checkout import committer
 from torch_overlay.targets.checkout.repository import Branch, Repository
 
 # A dry run's commits are thrown away, so they need no hook, key or identity.
-_DRY_RUN = writing.NO_HOOKS | IDENTITY | {"commit.gpgSign": "false"}
+_DRY_RUN = committer.NO_HOOKS | IDENTITY | {"commit.gpgSign": "false"}
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Topic:
     def settings(self) -> Mapping[str, str]:
         """For git, as it commits."""
         if self.dry_run or not self.hooks:
-            return _DRY_RUN if self.dry_run else writing.NO_HOOKS
+            return _DRY_RUN if self.dry_run else committer.NO_HOOKS
         # A relative core.hooksPath would name a folder that our work tree leaves out.
         hooks = self.repository.git.text("rev-parse", "--git-path", "hooks")
         return {"core.hooksPath": str(self.repository.root / hooks)}

@@ -19,13 +19,13 @@ def register(commands: options.Commands) -> None:
 
 
 def edit(args: argparse.Namespace) -> int:
-    from torch_overlay.authoring import editing
+    from torch_overlay.authoring import edit_session
 
     release = versions.resolve(args.release)
     # `save` may fill an empty folder.
     folders, choice = options.patch_folders(args), options.choice(args)
     catalog = catalogs.load(folders, may_be_empty=True)
-    outcomes = editing.open_release(release, catalog, choice, folders, args.out)
+    outcomes = edit_session.open_release(release, catalog, choice, folders, args.out)
     if args.json:
         fixes = ({"name": name, "outcome": outcome} for name, outcome in outcomes.items())
         documents.show(release, args.out.absolute() / "torch", fixes)

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from torch_overlay.cli import documents, options
 from torch_overlay.errors import OverlayError
-from torch_overlay.planning import stacking
+from torch_overlay.planning import patch_stack
 from torch_overlay.planning.plan import State
 from torch_overlay.system import console
 from torch_overlay.targets.install.install_target import Install
 
 if TYPE_CHECKING:
     from torch_overlay.explain.logs import LogEntry
-    from torch_overlay.explain.matching import AtFault, Explanation, Suspect
+    from torch_overlay.explain.matcher import AtFault, Explanation, Suspect
 
 
 def register(commands: options.Commands) -> None:
@@ -31,7 +31,7 @@ def register(commands: options.Commands) -> None:
 
 
 def explain(args: argparse.Namespace) -> int:
-    from torch_overlay.explain import lookalikes, matching
+    from torch_overlay.explain import lookalikes, matcher
 
     catalog, choice = options.load(args)
     choice = replace(choice, all=True)  # an opt-in fix explains a crash as well as a safe one
@@ -39,8 +39,8 @@ def explain(args: argparse.Namespace) -> int:
     states, stock = {}, None
     if torch:
         states = {s.fix.name: s.state for s in Install(torch).statuses(catalog, choice)}
-        stock, _ = stacking.peel(torch.tree, catalog)
-    found = matching.explain(_entries(args.logs or ["-"]), catalog.select(choice), states, stock)
+        stock, _ = patch_stack.peel(torch.tree, catalog)
+    found = matcher.explain(_entries(args.logs or ["-"]), catalog.select(choice), states, stock)
     advice = None
     if found.is_out_of_step:
         check = options.command_line(args, "check")

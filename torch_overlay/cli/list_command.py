@@ -2,7 +2,7 @@
 
 import argparse
 
-from torch_overlay.cli import documents, listing, options
+from torch_overlay.cli import documents, fix_table, options
 from torch_overlay.planning import plan
 from torch_overlay.targets.view import views
 
@@ -21,8 +21,8 @@ def list_fixes(args: argparse.Namespace) -> int:
         tree = views.as_imported(torch.root)
         states = {s.fix.name: s for s in plan.make(tree, catalog).statuses}
     if not args.json:
-        listing.show_catalog(chosen, {n for n, s in states.items() if s.is_wanting})
-        listing.mention_opt_in(hidden, "list")
+        fix_table.show_catalog(chosen, {n for n, s in states.items() if s.is_wanting})
+        fix_table.mention_opt_in(hidden, "list")
     elif torch:
         entries = (documents.description(fix, states[fix.name].state.value) for fix in chosen)
         documents.show(torch.version, torch.path, entries, **more)

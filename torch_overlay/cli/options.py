@@ -19,7 +19,7 @@ from torch_overlay.targets.target import Target
 from torch_overlay.targets.view import simulation
 
 if TYPE_CHECKING:
-    from torch_overlay.verify.running import Settings
+    from torch_overlay.verify.suite_runner import Settings
 
     Commands = argparse._SubParsersAction[argparse.ArgumentParser]
 else:
@@ -226,7 +226,7 @@ def add_proof_options(parser: argparse.ArgumentParser) -> None:
 
 
 def proof_settings(args: argparse.Namespace) -> "Settings":
-    from torch_overlay.verify.running import Settings
+    from torch_overlay.verify.suite_runner import Settings
 
     named = getattr(args, "torch_tests", None)
     return Settings(

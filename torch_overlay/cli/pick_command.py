@@ -50,7 +50,7 @@ def register(commands: options.Commands) -> None:
 
 def pick(args: argparse.Namespace) -> int:
     from torch_overlay.branches import batch, scratches
-    from torch_overlay.branches.pick import changes, keeping, pick_reviews
+    from torch_overlay.branches.pick import changes, fix_folders, pick_reviews
     from torch_overlay.branches.pick.picks import Pick
     from torch_overlay.cli import pick_output
     from torch_overlay.targets.checkout.repository import Repository
@@ -59,7 +59,7 @@ def pick(args: argparse.Namespace) -> int:
     repository = scratches.outside(Repository.at(args.checkout or Path()))
     onto, words = _branches_and_changes(args, repository)
     folders = options.patch_folders(args)
-    saved = keeping.place_for(args.save_as, folders) if args.save_as else None
+    saved = fix_folders.place_for(args.save_as, folders) if args.save_as else None
     installs, bodies = branch_options.for_verify(args, repository)
 
     def picking(request: scratches.Request) -> Pick:
@@ -96,7 +96,7 @@ def pick(args: argparse.Namespace) -> int:
     if saved and (code or args.abort):
         saved = None
         console.note("No fix is written yet: pass --save-as and --patches again with --continue.")
-    elif saved and (left_out := keeping.save(repository.git, wanted, outcomes, saved)):
+    elif saved and (left_out := fix_folders.save(repository.git, wanted, outcomes, saved)):
         console.note(f"Left out of the fix, as they need a build: {', '.join(left_out)}")
     settings = options.proof_settings(args)
     reviews = {

@@ -7,9 +7,9 @@ from typing import Any
 
 from torch_overlay.branches.pick import pick_reviews
 from torch_overlay.branches.pick.changes import Change
+from torch_overlay.branches.pick.pick_proofs import Showing
 from torch_overlay.branches.pick.pick_reviews import PickReview
 from torch_overlay.branches.pick.picks import PickOutcome
-from torch_overlay.branches.pick.proving import Showing
 from torch_overlay.cli import backport_output, documents
 from torch_overlay.system import console
 from torch_overlay.targets.checkout.repository import Repository

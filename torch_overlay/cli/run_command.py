@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from torch_overlay.cli import choice_output, documents, listing, options
+from torch_overlay.cli import choice_output, documents, fix_table, options
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset.catalog import Catalog, Choice
 from torch_overlay.planning import plan
@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
             f"would run on torch {torch.version} with {', '.join(planned.names) or nothing}"
         )
         return 0
-    added = listing.in_brief([catalog.get(name) for name in planned.names])
+    added = fix_table.in_brief([catalog.get(name) for name in planned.names])
     console.note(f"torch-overlay: torch {torch.version} with {added or nothing}")
     try:
         if view := views.create_in_cache(torch.root, changes):

@@ -10,7 +10,7 @@ from torch_overlay.patchset.versions import Span
 from torch_overlay.system import console
 
 if TYPE_CHECKING:
-    from torch_overlay.authoring.saving import Saved
+    from torch_overlay.authoring.save_steps import Saved
 
 
 def register(commands: options.Commands) -> None:
@@ -26,14 +26,14 @@ def register(commands: options.Commands) -> None:
 
 
 def save(args: argparse.Namespace) -> int:
-    from torch_overlay.authoring import saving
+    from torch_overlay.authoring import save_steps
     from torch_overlay.authoring.workbench import Workbench
 
     bench = Workbench.at(args.folder)
     given = options.patch_folders(args)
     # A remembered folder may have moved, and be given again at its new place.
     remembered = [folder for folder in bench.patches if folder.exists() or not given]
-    saved = saving.save(
+    saved = save_steps.save(
         bench, [*remembered, *given], into=args.into, only=args.releases, dry_run=args.dry_run
     )
     entries = list(map(_entry, saved))

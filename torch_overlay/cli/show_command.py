@@ -6,7 +6,7 @@ from torch_overlay.cli import documents, options
 from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix
-from torch_overlay.planning import plan, stacking
+from torch_overlay.planning import patch_stack, plan
 from torch_overlay.system import console
 from torch_overlay.targets.interpreter import Interpreter
 
@@ -57,7 +57,7 @@ def _text(fix: Fix, torch: Interpreter | None, catalog: Catalog) -> bytes:
     """The diffs against this torch where they fit it, and else those for the nearest release."""
     shown = [patch[-1] for patch in fix.series]
     if torch:
-        planned = plan.make(stacking.peel(torch.tree, catalog)[0], catalog, [fix])
+        planned = plan.make(patch_stack.peel(torch.tree, catalog)[0], catalog, [fix])
         if steps := [step for step in planned.steps if step.fix is fix]:
             messages = (step.variant.message or fix.summary for step in steps)
             sides = ((step.before, step.after) for step in steps)

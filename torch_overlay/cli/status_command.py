@@ -2,7 +2,7 @@
 
 import argparse
 
-from torch_overlay.cli import documents, listing, options
+from torch_overlay.cli import documents, fix_table, options
 from torch_overlay.system import console
 
 
@@ -29,8 +29,8 @@ def status(args: argparse.Namespace) -> int:
     else:
         console.say(f"torch {target.version} in {target.path}")
         if args.verbose or choice.names:
-            listing.show_states(statuses)
+            fix_table.show_states(statuses)
         else:
-            listing.show_overview(statuses)
-        listing.mention_opt_in(hidden, "status")
+            fix_table.show_overview(statuses)
+        fix_table.mention_opt_in(hidden, "status")
     return int(args.check and any(status.is_wanting for status in statuses))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from torch_overlay.compare import differences, halving
+from torch_overlay.compare import bisection, differences
 from torch_overlay.compare.differences import Difference, Noise
 from torch_overlay.jobs.trials import Trial
 
@@ -93,7 +93,7 @@ class Inquiry:
     def _search(self, patched: Trial, shows: Callable[[Trial], bool]) -> tuple[str, ...]:
         """Among the fixes whose lines ran. If those do not do it, one acts as it is imported."""
         for candidates in dict.fromkeys([patched.exercised, self.names]):
-            if found := halving.responsible(candidates, lambda some: shows(self._with(some))):
+            if found := bisection.responsible(candidates, lambda some: shows(self._with(some))):
                 return tuple(found)
         return ()
 

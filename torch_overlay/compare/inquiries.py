@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from torch_overlay.compare import resumes
 from torch_overlay.compare.conclusions import Conclusion, Inquiry
-from torch_overlay.explain import matching
+from torch_overlay.explain import matcher
 from torch_overlay.jobs.job_runs import Launcher
 from torch_overlay.jobs.recorder import settings
 from torch_overlay.jobs.trials import Trial
@@ -32,7 +32,7 @@ def _inquiry(launcher: Launcher, names: Sequence[str], goal: str, remark: str = 
     def suspect(failed: Trial) -> str | None:
         ran = {name for trial in launcher.trials for name in trial.exercised}
         fixes = [catalog.get(name) for name in names if name in ran]
-        found = matching.explain(filter(None, [failed.error]), fixes, {}, launcher.stock)
+        found = matcher.explain(filter(None, [failed.error]), fixes, {}, launcher.stock)
         pointed_to = found.at_fault if failed.fixes else found.suspects
         likeliest = pointed_to[0].fix.name if pointed_to else _guess(fixes, failed)
         # Each node reads the job's scripts from its own disk, and all must make the same runs.

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from torch_overlay.errors import OverlayError
-from torch_overlay.patchset import fork_checks, notes, parsing, versions, woven
+from torch_overlay.patchset import fork_checks, notes, patch_parser, versions, woven
 from torch_overlay.patchset.diffs import is_torch_path, with_signs
 from torch_overlay.patchset.fixes import Crash, Fix, Patch, Picked, Probe, Proof, Upstream, Variant
 from torch_overlay.patchset.locations import SUITE
-from torch_overlay.patchset.parsing import DamagedDiff
+from torch_overlay.patchset.patch_parser import DamagedDiff
 from torch_overlay.patchset.versions import Span
 
 if sys.version_info >= (3, 11):
@@ -94,7 +94,7 @@ def series_in(folder: Path, files: Mapping[str, bytes]) -> tuple[tuple[Patch, ..
 
 
 def _plain(name: str, text: bytes) -> tuple[list[Patch], Span | None]:
-    commits = parsing.parse(text)
+    commits = patch_parser.parse(text)
     span = notes.releases_in(commits[0].head)
     if span and re.fullmatch(r"\d+\.\d+", name):
         name += ".0"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.diffs import Sign
-from torch_overlay.patchset.parsing import DamagedDiff
+from torch_overlay.patchset.patch_parser import DamagedDiff
 from torch_overlay.patchset.versions import Span
 
 _RELEASES = re.compile(rb"\n---\nTorch-Releases: (.*)")

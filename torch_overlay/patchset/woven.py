@@ -19,10 +19,10 @@ import re
 from collections.abc import Callable
 from functools import cache
 
-from torch_overlay.patchset import diffs, parsing
+from torch_overlay.patchset import diffs, patch_parser
 from torch_overlay.patchset.diffs import IMPORTS, FileDiff, Hunk, is_torch_path, split_lines
 from torch_overlay.patchset.fixes import Variant
-from torch_overlay.patchset.parsing import DamagedDiff
+from torch_overlay.patchset.patch_parser import DamagedDiff
 from torch_overlay.patchset.versions import Span
 
 MODULES = "files"  # the folder, in a fix's own, of the modules that it adds
@@ -38,7 +38,7 @@ _SECTION = re.compile(
 
 def releases_of(text: bytes) -> Span | None:
     """The releases that the patch was written for; None if it is not woven."""
-    found = _RELEASES.match(parsing.normalised(text[:2000]))
+    found = _RELEASES.match(patch_parser.normalised(text[:2000]))
     return _span(found[1]) if found else None
 
 
@@ -46,14 +46,14 @@ def modules_of(text: bytes) -> set[str]:
     """The files of the fix's folder that a patch takes its modules from; none if it is plain."""
     if not releases_of(text):
         return set()
-    names = re.findall(rb"^copy from (.*)", parsing.normalised(text), re.M)
+    names = re.findall(rb"^copy from (.*)", patch_parser.normalised(text), re.M)
     sources = {name.decode(errors="replace") for name in names}
     return {name for name in sources if is_torch_path(name.removeprefix(f"{MODULES}/"))}
 
 
 def variants(text: bytes, releases: Span, read: Callable[[str], bytes]) -> tuple[Variant, ...]:
     """`read` gives a file of the fix's folder."""
-    text, end, rest = parsing.normalised(text).rpartition(b"\n--")
+    text, end, rest = patch_parser.normalised(text).rpartition(b"\n--")
     if not end or rest.strip():
         raise DamagedDiff("it does not end in the line `-- `: it was cut off")
     pieces = _CONDITION.split(text)
@@ -94,7 +94,7 @@ def _section(text: bytes, hunk: Callable[[bytes], Hunk], read: Callable[[str], b
     hunks = tuple(map(hunk, rest))
     if not source:
         return FileDiff(path, hunks, found["old"] == b"/dev/null", found["new"] == b"/dev/null")
-    content = parsing.normalised(read(source))
+    content = patch_parser.normalised(read(source))
     for each in hunks:
         if content.count(each.before) != 1:
             raise DamagedDiff(f"its hunk near line {each.old_start} no longer fits {source}")
@@ -104,9 +104,9 @@ def _section(text: bytes, hunk: Callable[[bytes], Hunk], read: Callable[[str], b
 
 def _hunk(text: bytes) -> Hunk:
     first, *body = split_lines(b"@@" + text + b"\n")
-    header = parsing.HUNK_HEADER.match(
+    header = patch_parser.HUNK_HEADER.match(
         b"@@ -0 +0 @@ " + IMPORTS if first == _IMPORTS_HEADER else first
     )
     if not header or not body or re.search(rb"\n[^ +\-\n\\]", text):
         raise DamagedDiff(f"the hunk {first.strip()[:80]!r} holds a line that is not of a diff")
-    return parsing.hunk_of(header, body)
+    return patch_parser.hunk_of(header, body)

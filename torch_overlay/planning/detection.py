@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from torch_overlay.patchset.diffs import Edit, FileDiff, split_lines
 from torch_overlay.patchset.fixes import Probe, Variant
-from torch_overlay.planning import code, imports, locating, sites
-from torch_overlay.planning.applying import plain
+from torch_overlay.planning import code, hunk_search, imports, sites
+from torch_overlay.planning.file_patcher import plain
 from torch_overlay.planning.sites import Form, Site, literal, squeezed
 from torch_overlay.planning.trees import Tree
 
@@ -29,7 +29,7 @@ def matches(probe: Probe, tree: Tree) -> bool:
         return False
     text: bytes | None = plain(content)
     words = _words_of(probe.contains)
-    if words and not locating.has(text, words):  # spares reading the file as code
+    if words and not hunk_search.has(text, words):  # spares reading the file as code
         return False
     if words and not probe.within and not probe.lacks and code.plainly_has(content, words):
         return True
@@ -64,7 +64,7 @@ def may_have(tree: Tree, variant: Variant) -> bool:
         for hunk in diff.hunks:
             for line in hunk.lines:
                 if line[:1] == b"+" and _LANDMARK.match(line):
-                    return locating.has(tree.read(diff.path) or b"", line[1:].rstrip())
+                    return hunk_search.has(tree.read(diff.path) or b"", line[1:].rstrip())
     return True
 
 
@@ -134,7 +134,7 @@ def lines_there(tree: Tree, diffs: Iterable[FileDiff]) -> Iterator[bool]:
         text = plain(tree.read(diff.path) or b"")
         for line in added:
             if len(line.strip()) >= _SHORTEST_LINE and b"import " not in line:
-                yield locating.has(text, line)
+                yield hunk_search.has(text, line)
 
 
 def comments_of(variant: Variant) -> set[bytes]:

@@ -5,8 +5,8 @@ from functools import lru_cache
 
 from torch_overlay.patchset.diffs import Edit, Hunk, split_lines
 from torch_overlay.patchset.fixes import Variant
-from torch_overlay.planning import code, locating, sites
-from torch_overlay.planning.applying import plain
+from torch_overlay.planning import code, hunk_search, sites
+from torch_overlay.planning.file_patcher import plain
 from torch_overlay.planning.stock import is_stock
 from torch_overlay.planning.trees import Tree
 
@@ -35,7 +35,7 @@ def _may_be_on(text: bytes, hunk: Hunk) -> bool:
 
 
 def _has_words(text: bytes, lines: Sequence[bytes]) -> bool:
-    return all(locating.has(text, _words(line)) for line in lines if not _is_note(line))
+    return all(hunk_search.has(text, _words(line)) for line in lines if not _is_note(line))
 
 
 def _disabled_line(site: sites.Site, variants: Sequence[Variant]) -> int:
@@ -86,7 +86,7 @@ def _rows(text: bytes) -> list[tuple[int, bytes, bool]]:
 
 def _is_in_a_hunk(lines: bytes, variants: Sequence[Variant]) -> bool:
     hunks = (hunk for variant in variants for diff in variant.diffs for hunk in diff.hunks)
-    return any(locating.occurrences(side, lines) for h in hunks for side in (h.before, h.after))
+    return any(hunk_search.occurrences(side, lines) for h in hunks for side in (h.before, h.after))
 
 
 def _words(line: bytes) -> bytes:

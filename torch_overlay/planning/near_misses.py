@@ -12,9 +12,9 @@ from dataclasses import replace
 
 from torch_overlay.patchset.diffs import IMPORTS, FileDiff, Hunk, split_lines
 from torch_overlay.patchset.fixes import Variant
-from torch_overlay.planning import applying, locating
-from torch_overlay.planning.applying import Misfit
-from torch_overlay.planning.locating import Neighbours
+from torch_overlay.planning import file_patcher, hunk_search
+from torch_overlay.planning.file_patcher import Misfit
+from torch_overlay.planning.hunk_search import Neighbours
 
 _MOST_LOST = 1  # lines of a hunk that a vendor may have changed, with the tree still its own
 _REACH = 12  # lines around a hunk in which the rest of it is looked for
@@ -22,13 +22,13 @@ _REACH = 12  # lines around a hunk in which the rest of it is looked for
 
 def absent(diff: FileDiff, content: bytes | None) -> int:
     """As `Placed.absent`, for a diff that need not fit."""
-    text = applying.plain(content or b"")
+    text = file_patcher.plain(content or b"")
     count = 0
     for hunk in diff.hunks:
         if hunk.scope == IMPORTS:
-            count += applying.absent_signs(hunk, text)
+            count += file_patcher.absent_signs(hunk, text)
         else:
-            count += sum(not locating.has(text, line) for line in hunk.old_lines)
+            count += sum(not hunk_search.has(text, line) for line in hunk.old_lines)
     return count
 
 
@@ -41,7 +41,7 @@ def is_near(
     """
     if content is None or diff.creates or diff.deletes:
         return diff.creates
-    text = applying.plain(content)
+    text = file_patcher.plain(content)
     expected = {
         line
         for own in fitting.diffs
@@ -58,7 +58,7 @@ def is_near(
 
 def _fits(diff: FileDiff, content: bytes, neighbours: Neighbours) -> bool:
     try:
-        applying.apply(diff, content, neighbours)
+        file_patcher.apply(diff, content, neighbours)
     except Misfit:
         return False
     return True
@@ -66,10 +66,10 @@ def _fits(diff: FileDiff, content: bytes, neighbours: Neighbours) -> bool:
 
 def _is_disturbed(hunk: Hunk, text: bytes, expected: set[bytes], neighbours: Neighbours) -> bool:
     """Whether the hunk's lines stand together, but for some that no patch knows of."""
-    if hunk.scope.startswith(b"def ") and not locating.has(text, hunk.scope):
+    if hunk.scope.startswith(b"def ") and not hunk_search.has(text, hunk.scope):
         return False  # it was written for a release that has that function
     old = hunk.old_lines
-    if sum(not locating.has(text, x) and x not in neighbours.removed for x in old) > _MOST_LOST:
+    if sum(not hunk_search.has(text, x) and x not in neighbours.removed for x in old) > _MOST_LOST:
         return False
     import difflib
 

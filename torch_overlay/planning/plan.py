@@ -11,10 +11,10 @@ from torch_overlay.patchset import withdrawn
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning import code, detection, disabled_lines, revisions
-from torch_overlay.planning.applying import Misfit, plain
+from torch_overlay.planning.file_patcher import Misfit, plain
 from torch_overlay.planning.names import left_over
+from torch_overlay.planning.patch_stack import Key, PatchStack, peel, preferred, stacked
 from torch_overlay.planning.remnants import Remnants
-from torch_overlay.planning.stacking import Key, PatchStack, peel, preferred, stacked
 from torch_overlay.planning.trees import (
     ChangedTree,
     Changes,

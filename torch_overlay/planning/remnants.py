@@ -11,7 +11,7 @@ from functools import cached_property
 
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import applying, detection, locating, sites, stacking
+from torch_overlay.planning import detection, file_patcher, hunk_search, patch_stack, sites
 from torch_overlay.planning.stock import is_stock
 from torch_overlay.planning.trees import Tree, version_of
 
@@ -50,7 +50,7 @@ class Remnants:
         for diff in (diff for variant in variants for diff in variant.diffs):
             content = self._tree.read(diff.path)
             if content and not is_stock(content):
-                there.update(c for c in detection.comments_in(diff) if locating.has(content, c))
+                there.update(c for c in detection.comments_in(diff) if hunk_search.has(content, c))
         return there and there - self._said_elsewhere(fix)
 
     def is_half_made(self, fix: Fix) -> bool:
@@ -69,18 +69,18 @@ class Remnants:
         return any(detection.has_part_of(self._tree, v) for patch in patches for v in patch)
 
     def nearest(self, variants: Sequence[Variant]) -> Variant:
-        return max(stacking.preferred(tuple(variants), self._version), key=self._resemblance)
+        return max(patch_stack.preferred(tuple(variants), self._version), key=self._resemblance)
 
     def fault_of(self, variant: Variant, variants: Sequence[Variant]) -> str:
         """Where the tree first differs from one that has the variant."""
         for whole in (each for each in variants if detection.has_lines_of(self._tree, each)):
-            if problem := stacking.name_problem(self._tree, whole, variants):
+            if problem := patch_stack.name_problem(self._tree, whole, variants):
                 return problem
         for diff in variant.diffs:
             content = self._tree.read(diff.path)
             if content is None and not diff.deletes:
                 return f"{diff.path}: no such file"
-            text = applying.plain(content or b"")
+            text = file_patcher.plain(content or b"")
             for number, hunk in enumerate(diff.hunks, 1):
                 if not all(site.is_made() for site in sites.of_hunk(text, hunk)):
                     return f"{diff.path}: hunk {number} does not match near line {hunk.new_start}"
@@ -104,7 +104,7 @@ class Remnants:
         return not is_upstreams and detection.is_mostly_there(self._tree, variant)
 
     def _with_all_code(self, patch: Sequence[Variant], later: Sequence[Variant]) -> Variant | None:
-        variants = stacking.preferred(tuple(patch), self._version)
+        variants = patch_stack.preferred(tuple(patch), self._version)
         return self._whole(variants, lambda v: detection.has_code_of(self._tree, v, later))
 
     def _whole(
@@ -120,7 +120,7 @@ class Remnants:
         for other in likelier:
             if detection.has_gap(self._tree, other) or self._has_more_of(other, found):
                 return None
-        return None if stacking.name_problem(self._tree, found, variants) else found
+        return None if patch_stack.name_problem(self._tree, found, variants) else found
 
     def _has_more_of(self, other: Variant, found: Variant) -> bool:
         """Whether the tree has lines of the other variant in a file that the found one leaves."""
@@ -128,7 +128,7 @@ class Remnants:
         return any(detection.lines_there(self._tree, diffs))
 
     def _resemblance(self, variant: Variant) -> int:
-        return stacking.resemblance(self._tree, variant)
+        return patch_stack.resemblance(self._tree, variant)
 
     def _built_on(self, fix: Fix) -> Iterator[Variant]:
         for other in self._catalog.with_dependants([fix.name]):

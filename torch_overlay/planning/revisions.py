@@ -11,7 +11,7 @@ from functools import cache, cached_property, lru_cache
 from torch_overlay.patchset import released
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import stacking
+from torch_overlay.planning import patch_stack
 from torch_overlay.planning.stock import is_stock
 from torch_overlay.planning.trees import Tree, version_of
 
@@ -73,7 +73,7 @@ class _Search:
         if not _is_marked(fix.name, there):
             return False
         version = version_of(self.tree)
-        variants = [stacking.preferred(patch, version)[0] for patch in fix.series]
+        variants = [patch_stack.preferred(patch, version)[0] for patch in fix.series]
         code = (line for line in added_by(variants) if b"#" not in line)  # forks reword comments
         common = _numbers(released.FIXES[fix.name]["common"].split())
         new = checksums(code) - _released_lines(fix.name) - common

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import product
 
 from torch_overlay.patchset.diffs import Edit, Hunk
-from torch_overlay.planning import code, imports, locating, scopes
+from torch_overlay.planning import code, hunk_search, imports, scopes
 
 Form = Callable[[bytes], bytes]  # what of a text is compared
 
@@ -27,7 +27,7 @@ class Site:
     def is_made(self, form: Form = literal) -> bool:
         """The new lines stand beside one of their neighbours, and the old ones not between two."""
         text, new = form(self.text), form(self.edit.new)
-        has = locating.occurrences if form is literal and new else locating.has
+        has = hunk_search.occurrences if form is literal and new else hunk_search.has
         if not has(text, new) or self.is_unmade(form):
             return False
         aboves, belows = self._neighbours(form)
@@ -38,9 +38,9 @@ class Site:
     def is_unmade(self, form: Form = literal) -> bool:
         text, old, new = form(self.text), form(self.edit.old), form(self.edit.new)
         around = list(product(*self._neighbours(form)))
-        if not any(locating.has(text, a + old + b) for a, b in around if a + old + b):
+        if not any(hunk_search.has(text, a + old + b) for a, b in around if a + old + b):
             return False
-        if not new or not any(locating.has(text, a + new + b) for a, b in around):
+        if not new or not any(hunk_search.has(text, a + new + b) for a, b in around):
             return True
         # Both forms are there, as in two functions that are alike. The whole context decides.
         if form is not literal and form(self.hunk.after) in text:
@@ -62,7 +62,7 @@ class Site:
     def is_in_its_function(self) -> bool:
         """False if the new lines stand between their neighbours only in another function."""
         above, below = nearest_context(self.undoing)
-        starts = locating.occurrences(self.text, above + self.edit.new + below)
+        starts = hunk_search.occurrences(self.text, above + self.edit.new + below)
         places = [start + len(above) for start in starts] if self.edit.new.strip() else []
         return not places or any(scopes.admits(self.text, p, self.hunk, self.edit) for p in places)
 
@@ -80,5 +80,5 @@ def of_hunk(text: bytes, hunk: Hunk) -> Iterator[Site]:
 
 def nearest_context(edit: Edit) -> tuple[bytes, bytes]:
     """As far as the first line of code on each side."""
-    above = b"".join(locating.to_first_code(edit.above[::-1])[::-1])
-    return above, b"".join(locating.to_first_code(edit.below))
+    above = b"".join(hunk_search.to_first_code(edit.above[::-1])[::-1])
+    return above, b"".join(hunk_search.to_first_code(edit.below))

@@ -11,7 +11,7 @@ from torch_overlay.planning.plan import Plan
 from torch_overlay.planning.trees import Tree
 from torch_overlay.system import atomic
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import writing
+from torch_overlay.targets.checkout import committer
 
 SERIES = "series"
 
@@ -19,7 +19,7 @@ SERIES = "series"
 def user_in(folder: Path) -> str:
     """The git identity that holds there. Empty with none, or with no git."""
     with suppress(OverlayError):
-        return writing.user_of(Git(folder))
+        return committer.user_of(Git(folder))
     return ""
 
 
@@ -35,7 +35,7 @@ def render(planned: Plan, tree: Tree | None = None, user: str = "") -> dict[str,
         before = {**step.before, **{path: tree.read(path) for path in test if tree}}
         message = commit_messages.compose(step.fix, step.index, step.variant, test=test)
         name = f"{number:04}-{step.fix.name}.patch"
-        author = writing.author_of(step.fix, step.variant) or user or mailbox.AUTHOR
+        author = committer.author_of(step.fix, step.variant) or user or mailbox.AUTHOR
         diffs = mailbox.compare(before, {**step.after, **test}, even=True)
         patches[name] = mailbox.render(message, diffs, author=author)
     return patches

@@ -7,10 +7,10 @@ from torch_overlay.patchset.fixes import Fix
 from torch_overlay.planning.plan import State
 from torch_overlay.planning.trees import ChangedTree
 from torch_overlay.targets.target import Subject
-from torch_overlay.verify import scheduling
+from torch_overlay.verify import scheduler
 from torch_overlay.verify.results import Report, Verdict
-from torch_overlay.verify.running import Settings
-from torch_overlay.verify.scheduling import Schedule
+from torch_overlay.verify.scheduler import Schedule
+from torch_overlay.verify.suite_runner import Settings
 
 _LABEL = "as it stands"
 
@@ -20,7 +20,7 @@ def schedule(subject: Subject, chosen: Sequence[Fix], settings: Settings) -> Sch
     lacking = _lacking(subject)
     states = {status.fix.name: status.state for status in subject.statuses}
     on = [fix for fix in chosen if states[fix.name] is State.APPLIED and fix.name not in lacking]
-    made = scheduling.schedule(subject, on, settings)
+    made = scheduler.schedule(subject, on, settings)
     made.found = {status.fix.name: status for status in subject.statuses} | made.found
     # An install's subject has our patches taken off.
     tree = subject.actual if subject.layer else ChangedTree(subject.torch.tree, {})
@@ -64,7 +64,7 @@ def _lacking(subject: Subject) -> dict[str, str]:
     return lacking
 
 
-def _narrow(made: Schedule, view: scheduling.View) -> None:
+def _narrow(made: Schedule, view: scheduler.View) -> None:
     """The wide run has moved from this view to the tree itself."""
     job = made.jobs[view]
     made.jobs[view] = replace(job, patterns=tuple(job.passes))

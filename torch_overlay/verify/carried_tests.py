@@ -9,8 +9,8 @@ from torch_overlay.patchset import fork_checks
 from torch_overlay.patchset.fixes import Fix
 from torch_overlay.system import console
 from torch_overlay.verify.results import CaseResult, Finding, Report, Run, Verdict
-from torch_overlay.verify.running import Job, Runner
-from torch_overlay.verify.scheduling import Schedule
+from torch_overlay.verify.scheduler import Schedule
+from torch_overlay.verify.suite_runner import Job, Runner
 
 
 def run(runner: Runner, schedule: Schedule) -> tuple[Run, Run]:

@@ -53,7 +53,7 @@ def _run_pass(settings: dict[str, Any], number: int) -> None:
     import pytest
 
     from torch_overlay.patchset.fixes import selects
-    from torch_overlay.testing.ranks.forking import flush_output
+    from torch_overlay.testing.ranks.forks import flush_output
 
     patterns, paths = settings["passes"][number]
     spared = set(settings["spared"])
@@ -116,12 +116,12 @@ def main() -> int | str:
     sys.path.append(settings["spares"])
     _keep_bytecode_in(os.path.realpath(os.path.dirname(settings["folder"])))
     from torch_overlay.testing.devices import fork_safety
-    from torch_overlay.testing.ranks import forking
+    from torch_overlay.testing.ranks import forks
 
-    forking.hold_lifeline(os.dup(0))
+    forks.hold_lifeline(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     fork_safety.Shield()
-    with forking.imports_for_good():
+    with forks.imports_for_good():
         from torch_overlay.testing import releases
         from torch_overlay.testing.standins import standin
 
@@ -137,13 +137,13 @@ def main() -> int | str:
             deadline = time.monotonic() + _PATIENCE
         elif number and time.monotonic() > deadline:
             break
-        child = forking.fork(functools.partial(_run_pass, settings, number))
+        child = forks.fork(functools.partial(_run_pass, settings, number))
         previous = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the child gets it too, and ends
-        code = forking.reap(child)
+        code = forks.reap(child)
         signal.signal(signal.SIGINT, previous)
         if code not in (0, 1, 5):  # passed, failed, or had nothing to run
             return code
-    forking.remove_openmp_file(os.getpid())
+    forks.remove_openmp_file(os.getpid())
     os._exit(0)  # An orderly exit, with torch loaded, takes a third of a second.
 
 

@@ -12,7 +12,7 @@ from torch_overlay.patchset.fixes import selects
 from torch_overlay.system import atomic, console
 from torch_overlay.verify import rules
 from torch_overlay.verify.results import CaseResult, Run
-from torch_overlay.verify.running import Job
+from torch_overlay.verify.suite_runner import Job
 
 _KIND = "torch-overlay verify logbook"
 

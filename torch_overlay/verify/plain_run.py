@@ -9,7 +9,7 @@ from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.system import handover
 from torch_overlay.targets.target import Viewed
 from torch_overlay.targets.view import views
-from torch_overlay.verify import lending, torch_suite
+from torch_overlay.verify import loans, torch_suite
 
 # The working folder is taken off the path: in a checkout, it would hide the installed torch.
 _START = (
@@ -22,9 +22,9 @@ def run(viewed: Viewed, catalog: Catalog, arguments: Sequence[str]) -> int:
     """Returns pytest's exit status."""
     with TemporaryDirectory(prefix="torch-overlay-") as name:
         folder = Path(name)
-        loan = lending.lend(catalog, folder, more=("xdist", "execnet"))
+        loan = loans.lend(catalog, folder, more=("xdist", "execnet"))
         view = views.create(viewed.torch.root, viewed.changes, folder / "views")
-        variables = views.environment(view, lending.variables(loan, os.environ))
+        variables = views.environment(view, loans.variables(loan, os.environ))
         command = [str(viewed.torch.python), "-B", "-c", _START, str(loan.spares)]
         command += ["-p", "torch_overlay.testing.plugin", "-p", "xdist.plugin"]
         command += ["-p", "no:cacheprovider", f"--torch-tests-in={torch_suite.FOLDER}"]

@@ -10,21 +10,21 @@ from torch_overlay.targets.target import Subject
 from torch_overlay.verify import (
     as_is,
     carried_tests,
-    judging,
-    running,
-    scheduling,
+    proof_judge,
+    scheduler,
+    suite_runner,
     torch_comparison,
     torch_suite,
 )
 from torch_overlay.verify.results import Report
-from torch_overlay.verify.running import Runner, Settings
-from torch_overlay.verify.scheduling import Schedule
+from torch_overlay.verify.scheduler import Schedule
+from torch_overlay.verify.suite_runner import Runner, Settings
 
 
 def prove(subject: Subject, choice: Choice, settings: Settings, *, adding: bool = True) -> Report:
     """Without `adding`, the tree is tested as it stands, and fails for each fix that it lacks."""
     proof = Proof(subject, choice, settings, adding=adding)
-    with running.runner(subject.torch, subject.catalog, settings) as runner:
+    with suite_runner.runner(subject.torch, subject.catalog, settings) as runner:
         return proof.whole(runner)
 
 
@@ -35,7 +35,7 @@ class Proof:
         self.subject, self.settings, self._adding = subject, settings, adding
         self.chosen = subject.catalog.select(choice)
         if adding:
-            self.schedule = scheduling.schedule(_noting_additions(subject), self.chosen, settings)
+            self.schedule = scheduler.schedule(_noting_additions(subject), self.chosen, settings)
         else:
             self.schedule = as_is.schedule(subject, self.chosen, settings)
         self._theirs = None
@@ -56,15 +56,15 @@ class Proof:
         self, runner: Runner, schedule: Schedule, fixes: Sequence[Fix], *, is_whole: bool
     ) -> Report:
         runs = schedule.run(runner)
-        spoiled = judging.spoiled(schedule, runs)
+        spoiled = proof_judge.spoiled(schedule, runs)
         causes = schedule.look_for_causes(runner, runs, list(spoiled))
-        blamed = judging.blame(schedule, causes, spoiled)
+        blamed = proof_judge.blame(schedule, causes, spoiled)
         carried = carried_tests.run(runner, schedule)
         compared = None
         if self._theirs and is_whole:
             compared, worse = torch_comparison.compare(runner, schedule, *self._theirs)
             blamed = {name: tests | worse.get(name, {}) for name, tests in blamed.items()}
-        report = carried_tests.judged(judging.report(schedule, fixes, runs, blamed), *carried)
+        report = carried_tests.judged(proof_judge.report(schedule, fixes, runs, blamed), *carried)
         report = replace(report, torch_tests=compared)
         return report if self._adding else as_is.judged(report, self.subject)
 

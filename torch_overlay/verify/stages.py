@@ -13,11 +13,11 @@ from pathlib import Path
 
 from torch_overlay.patchset.fixes import Fix
 from torch_overlay.system import cache
-from torch_overlay.verify import running
+from torch_overlay.verify import suite_runner
 from torch_overlay.verify.logbook import Logbook, digest_of
 from torch_overlay.verify.prove import Proof
 from torch_overlay.verify.results import NOT_REACHED, Finding, Report, Run, Verdict
-from torch_overlay.verify.running import Job, Runner, Session
+from torch_overlay.verify.suite_runner import Job, Runner, Session
 
 # The five backports that most users come for, and the fixes whose faults need an accelerator.
 FIRST_FIXES = (
@@ -79,7 +79,7 @@ class LoggedRunner(Runner):
         for session, names in zip(sessions, ended, strict=True):
             with suppress(FileNotFoundError, json.JSONDecodeError):  # it was killed too soon
                 result = json.loads((session.folder / "result-0.json").read_bytes())
-                tests = {t: running.case_of(result, t) for t in result["tests"] if t in names}
+                tests = {t: suite_runner.case_of(result, t) for t in result["tests"] if t in names}
                 if not session.job.is_repeated:
                     self.logbook.note(
                         session.job, Run(tests, result["environment"]), is_finished=False
@@ -90,7 +90,7 @@ def run(
     proof: Proof, logbook: Path | None, deadline: float, publish: Callable[[Report], None]
 ) -> Report:
     """`publish` gets each partial report, the first before any test has run."""
-    with running.scratch() as folder:
+    with suite_runner.scratch() as folder:
         runner = LoggedRunner(proof, folder, logbook, deadline)
         parts: list[Report] = []
         try:

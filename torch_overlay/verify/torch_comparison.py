@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from torch_overlay.verify import judging, rules
-from torch_overlay.verify.judging import Spoiled
+from torch_overlay.verify import proof_judge, rules
+from torch_overlay.verify.proof_judge import Spoiled
 from torch_overlay.verify.results import Run, TorchRuns
-from torch_overlay.verify.running import Job, Runner
-from torch_overlay.verify.scheduling import Runs, Schedule, View
+from torch_overlay.verify.scheduler import Runs, Schedule, View
+from torch_overlay.verify.suite_runner import Job, Runner
 
 _TRIES = 3  # Some of these tests are flaky, so one that got worse has to do so again and again.
 
@@ -40,4 +40,4 @@ def compare(
     worse = rules.got_worse(again[schedule.start], again[schedule.end], tuple(suspects))
     worse = {t: how for t, how in worse.items() if not again[schedule.start].tests[t].is_flaky}
     alone = run_on([view for pair in schedule.pairs.values() for view in pair], list(worse))
-    return TorchRuns(before, after, worse), judging.blame(schedule, again | alone, worse)
+    return TorchRuns(before, after, worse), proof_judge.blame(schedule, again | alone, worse)

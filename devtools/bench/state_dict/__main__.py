@@ -26,7 +26,7 @@ from torch_overlay.targets import interpreter
 from torch_overlay.targets.install.installed import reading
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.targets.view import views
-from torch_overlay.verify import lending
+from torch_overlay.verify import loans
 
 # Not 1.12's fix: there, casting buffers takes time exponential in the depth of nesting.
 FIX = "nested-sharded-state-dict"
@@ -52,7 +52,7 @@ def _views(torch: Interpreter, catalog: Catalog) -> dict[str, Changes]:
     return {"stock": bare.changes, "patched": dict(bare.changes) | planned.changes}
 
 
-def _round(torch: Interpreter, loan: lending.Loan, view: Path, out: Path) -> dict[int, Figures]:
+def _round(torch: Interpreter, loan: loans.Loan, view: Path, out: Path) -> dict[int, Figures]:
     request = out / "request.json"
     request.write_text(json.dumps({"spares": str(loan.spares), "patterns": ["*"]}))
     settings = {"units": UNITS, "width": WIDTH, "repeats": REPEATS, "out": str(out)}
@@ -91,7 +91,7 @@ def _benchmark(torch: Interpreter, rounds: int) -> list[Figures]:
     runs: dict[str, list[dict[int, Figures]]] = {side: [] for side in SIDES}
     with tempfile.TemporaryDirectory(prefix="bench-state-dict-") as name:
         folder = Path(name)
-        loan = lending.lend(catalog, folder)
+        loan = loans.lend(catalog, folder)
         shutil.copyfile(Path(__file__).with_name("job.py"), loan.suite / "job.py")
         for index in range(rounds):
             for side in SIDES[:: -1 if index % 2 else 1]:

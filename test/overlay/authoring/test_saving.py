@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from devtools.matrix import fitting, plain_tools
+from devtools.matrix import plain_tools, source_check
 from torch_overlay.patchset import catalog, versions
 from torch_overlay.planning import plan
 from torch_overlay.planning.plan import State
@@ -59,7 +59,9 @@ class Author:
     def patched(self, release, *names, path=None):
         """The file on that release, with those fixes or all."""
         loaded = catalog.load([self.folder])
-        planned = plan.make(fitting.stock(release), loaded, list(map(loaded.get, names)) or None)
+        planned = plan.make(
+            source_check.stock(release), loaded, list(map(loaded.get, names)) or None
+        )
         assert [s.detail for s in planned.statuses if s.state is State.CONFLICT] == []
         return planned.changes[path or (STATE if STATE in planned.changes else OLD_STATE)].decode()
 
@@ -302,7 +304,7 @@ def test_a_file_that_git_would_not_take_is_noticed(author, mine):
 def test_a_file_edited_by_hand_is_noticed_and_tidied(author, mine):
     def problems():
         loaded = catalog.load([author.folder])
-        return list(fitting.problems_in_files(loaded, [loaded.get("mine")]))
+        return list(source_check.problems_in_files(loaded, [loaded.get("mine")]))
 
     assert not problems()
     path = author.folder / "mine" / author.files("mine")[-1]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from torch_overlay.compare import halving, replicas, resumes
+from torch_overlay.compare import bisection, replicas, resumes
 from torch_overlay.compare.conclusions import Inquiry
 from torch_overlay.jobs.trials import KINDS, Spot, Summary, Trial
 
@@ -154,13 +154,13 @@ def test_halving_finds_all_that_are_needed_in_few_runs(count):
     names = NAMES[:64]
     for seed in range(50):
         guilty, runs = set(random.Random(seed).sample(names, count)), set()
-        found = halving.responsible(names, lambda c, g=guilty, r=runs: r.add(c) or g <= c)
+        found = bisection.responsible(names, lambda c, g=guilty, r=runs: r.add(c) or g <= c)
         assert found == [name for name in names if name in guilty] and len(runs) <= 8 * count
 
 
 def test_halving_gives_up_on_an_effect_that_does_not_come_again():
     runs = []
-    assert halving.responsible(NAMES[:64], lambda chosen: runs.append(chosen)) == []
+    assert bisection.responsible(NAMES[:64], lambda chosen: runs.append(chosen)) == []
     assert len(runs) <= 8
 
 

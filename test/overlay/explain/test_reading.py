@@ -11,7 +11,7 @@ import pytest
 from rich.console import Console
 from rich.traceback import Frame, Stack, Trace, Traceback
 
-from torch_overlay.explain import logs, matching
+from torch_overlay.explain import logs, matcher
 from torch_overlay.patchset import catalog
 
 from ..installs import DDP, FIRST, overlay, write_fix
@@ -129,7 +129,7 @@ LONG = (
 
 
 def explained(text):
-    return matching.explain(logs.entries(io.BytesIO(text.encode())), FIXES, {})
+    return matcher.explain(logs.entries(io.BytesIO(text.encode())), FIXES, {})
 
 
 def by_rich(width, folder):

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from devtools import envs
-from devtools.matrix import fitting
-from torch_overlay.explain import logs, matching
+from devtools.matrix import source_check
+from torch_overlay.explain import logs, matcher
 from torch_overlay.patchset import catalog
 from torch_overlay.patchset.fixes import selects
 from torch_overlay.planning import plan
@@ -25,11 +25,11 @@ SHARED = re.compile("setStorage|is not allocated yet")
 
 
 def states_on(release):
-    return {s.fix.name: s.state for s in plan.make(fitting.stock(release), CATALOG).statuses}
+    return {s.fix.name: s.state for s in plan.make(source_check.stock(release), CATALOG).statuses}
 
 
 def ranking(log, states):
-    found = matching.explain(logs.entries(io.BytesIO(log.encode())), CATALOG.fixes, states)
+    found = matcher.explain(logs.entries(io.BytesIO(log.encode())), CATALOG.fixes, states)
     assert not found.at_fault, "these ran on stock torch"
     return [suspect.fix.name for suspect in found.suspects]
 

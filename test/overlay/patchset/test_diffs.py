@@ -4,20 +4,20 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from torch_overlay.patchset import diffs, parsing
+from torch_overlay.patchset import diffs, patch_parser
 from torch_overlay.patchset.mailbox import format_patch
-from torch_overlay.patchset.parsing import DamagedDiff
-from torch_overlay.planning import applying
-from torch_overlay.planning.applying import Misfit
+from torch_overlay.patchset.patch_parser import DamagedDiff
+from torch_overlay.planning import file_patcher
+from torch_overlay.planning.file_patcher import Misfit
 
 
 def parse(text):
-    (commit,) = parsing.parse(text)
+    (commit,) = patch_parser.parse(text)
     return commit.diffs
 
 
 def apply(diff, content):
-    return applying.apply(diff, content).content
+    return file_patcher.apply(diff, content).content
 
 
 PATH = "torch/é module.py"

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from devtools.matrix import fitting, plain_tools
+from devtools.matrix import plain_tools, source_check
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import catalog, folders, fork_checks, versions
 from torch_overlay.planning import plan
@@ -42,7 +42,7 @@ def test_save_turns_one_into_files_that_git_takes(last_release, woven, tmp_path)
     def results():
         loaded = catalog.load([tmp_path / required, woven])
         fix = loaded.get(WITH_A_MODULE)
-        return [plan.make(fitting.stock(r), loaded, [fix]).changes for r in versions.RELEASES]
+        return [plan.make(source_check.stock(r), loaded, [fix]).changes for r in versions.RELEASES]
 
     before, own = results(), ("--patches", tmp_path / required, "--patches", woven)
     for release, name in (("2.10", WITH_A_MODULE), ("2.5", required)):  # git needs both plain

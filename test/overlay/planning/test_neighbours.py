@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import imports, plan, stacking
+from torch_overlay.planning import imports, patch_stack, plan
 from torch_overlay.planning.plan import State
 from torch_overlay.planning.trees import ChangedTree
 
@@ -66,7 +66,7 @@ def merged(*fixes, stock=STOCK):
             assert planned.statuses[-1].state is State.NEEDED, planned.statuses[-1].detail
             tree = ChangedTree(tree, planned.changes)
         assert {s.state for s in plan.make(tree, catalog).statuses} == {State.APPLIED}
-        assert stacking.peel(tree, catalog)[0].read(PATH).decode() == stock
+        assert patch_stack.peel(tree, catalog)[0].read(PATH).decode() == stock
         results.add(tree.read(PATH).decode())
     assert len({text[text.index("def first") :] for text in results}) == 1
     return min(results)

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from torch_overlay.patchset import parsing
+from torch_overlay.patchset import patch_parser
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Probe, Variant
 from torch_overlay.planning import plan
@@ -32,7 +32,7 @@ def written_by(command, old, new, folder):
         (folder / side / PATH).parent.mkdir(parents=True)
         (folder / side / PATH).write_text(text)
     done = subprocess.run([*command, f"a/{PATH}", f"b/{PATH}"], cwd=folder, capture_output=True)
-    (commit,) = parsing.parse(done.stdout)
+    (commit,) = patch_parser.parse(done.stdout)
     return Fix("mine", series=((Variant("local", *commit),),))
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from torch_overlay.patchset import catalog
-from torch_overlay.system.locking import locked
+from torch_overlay.system.locks import locked
 
 from ..installs import (
     DDP,

@@ -1,7 +1,7 @@
 import pytest
 
 from torch_overlay.planning.trees import ChangedTree, FolderTree
-from torch_overlay.targets.checkout import layering
+from torch_overlay.targets.checkout import python_layer
 from torch_overlay.targets.checkout.git_trees import WorkTree
 from torch_overlay.targets.checkout.repository import Repository
 
@@ -16,7 +16,7 @@ def lay(release_sources):
 
     def call(repo, committed=False):
         work = WorkTree(Repository.at(repo.root))
-        return layering.lay(work.head if committed else work, stock)
+        return python_layer.lay(work.head if committed else work, stock)
 
     return call
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from torch_overlay.testing.devices import seating
-from torch_overlay.testing.devices.seating import Machine, Member, Placement
+from torch_overlay.testing.devices import placements
+from torch_overlay.testing.devices.placements import Machine, Member, Placement
 
 LAPTOP = Machine()
 DGX = Machine("cuda", ("H100",) * 8, nccl=True, can_share=True)
@@ -28,7 +28,7 @@ HIDDEN = replace(DGX, gpus=(), visibility=("CUDA_VISIBLE_DEVICES=GPU-8932",), tr
     ],
 )
 def test_select(requested, machine, device):
-    assert seating.select(requested, machine) == device
+    assert placements.select(requested, machine) == device
 
 
 @pytest.mark.parametrize(
@@ -41,8 +41,8 @@ def test_select(requested, machine, device):
     ],
 )
 def test_an_absent_device_is_an_error(requested, machine, cause):
-    with pytest.raises(seating.DeviceAbsent, match=cause):
-        seating.select(requested, machine)
+    with pytest.raises(placements.DeviceAbsent, match=cause):
+        placements.select(requested, machine)
 
 
 @pytest.mark.parametrize(
@@ -50,12 +50,12 @@ def test_an_absent_device_is_an_error(requested, machine, cause):
     [("cpu", DGX, 2, 0), ("cuda", DGX, 2, 2), ("cuda", DESKTOP, 4, 1), ("cuda", OLD_DESKTOP, 1, 1)],
 )
 def test_gpus_needed(device, machine, size, count):
-    assert seating.gpus_needed(device, machine, size) == count
+    assert placements.gpus_needed(device, machine, size) == count
 
 
 def test_an_old_gloo_cannot_share():
-    with pytest.raises(seating.TooFewDevices, match="needs 2 GPUs, found 1"):
-        seating.gpus_needed("cuda", OLD_DESKTOP, 2)
+    with pytest.raises(placements.TooFewDevices, match="needs 2 GPUs, found 1"):
+        placements.gpus_needed("cuda", OLD_DESKTOP, 2)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_an_old_gloo_cannot_share():
     ],
 )
 def test_place(machine, size, booked, placement):
-    assert seating.place(machine, size, booked) == placement
+    assert placements.place(machine, size, booked) == placement
 
 
 def cluster(machine, per_node):
@@ -78,12 +78,12 @@ def cluster(machine, per_node):
 
 @pytest.mark.parametrize(("size", "chosen"), [(1, [0]), (2, [0, 8]), (3, [0, 1, 8])])
 def test_small_tests_cross_nodes(size, chosen):
-    assert seating.choose_members(cluster(DGX, 8), size) == chosen
+    assert placements.choose_members(cluster(DGX, 8), size) == chosen
 
 
 def test_launched_ranks_take_the_gpu_of_their_local_rank():
-    assert seating.place_members(cluster(DGX, 2)) == Placement("nccl", (0, 1, 0, 1))
-    assert seating.place_members(cluster(OLD_DESKTOP, 1)) == Placement("nccl", (0, 0))
-    assert seating.place_members(cluster(DESKTOP, 2)) == Placement("gloo", (0, 0, 0, 0), True)
-    with pytest.raises(seating.TooFewDevices, match="needs 4 GPUs, found 2"):
-        seating.place_members(cluster(OLD_DESKTOP, 2))
+    assert placements.place_members(cluster(DGX, 2)) == Placement("nccl", (0, 1, 0, 1))
+    assert placements.place_members(cluster(OLD_DESKTOP, 1)) == Placement("nccl", (0, 0))
+    assert placements.place_members(cluster(DESKTOP, 2)) == Placement("gloo", (0, 0, 0, 0), True)
+    with pytest.raises(placements.TooFewDevices, match="needs 4 GPUs, found 2"):
+        placements.place_members(cluster(OLD_DESKTOP, 2))

@@ -7,7 +7,7 @@ import pytest
 
 from torch_overlay.testing.devices import fork_safety
 from torch_overlay.testing.devices.environment import Environment
-from torch_overlay.verify import reports, running
+from torch_overlay.verify import reports, suite_runner
 from torch_overlay.verify.results import CaseResult, Report, Run
 
 from ..installs import write_fix
@@ -44,8 +44,8 @@ def test_gather_in_a_group_with_two_backends(world):
 
 @pytest.mark.ranks(2)
 def test_the_gather_for_a_shared_gpu(world, monkeypatch):
-    monkeypatch.setattr(sharing, "_libraries", libraries := [])
-    sharing.gather_eagerly("PrivateUse1")
+    monkeypatch.setattr(shared_gpu, "_libraries", libraries := [])
+    shared_gpu.gather_eagerly("PrivateUse1")
     whole = torch.arange(15.0, device=world.device).view(5, 3)
     for dim in (0, 1):
         shard = torch.distributed.tensor.distribute_tensor(whole, world.mesh, [releases.Shard(dim)])
@@ -110,7 +110,7 @@ def test_a_report_counts_tests_by_their_backend():
     [(2, 0, 2), (64, 0, 4), (16, 1, 8), (64, 1, 8), (64, 8, 32), (1, 1, 1)],
 )
 def test_verify_runs_wide_enough_to_use_every_gpu(cores, gpus, width):
-    assert running.default_width(cores, gpus) == width
+    assert suite_runner.default_width(cores, gpus) == width
 
 
 @pytest.mark.slow

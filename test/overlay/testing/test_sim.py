@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from torch_overlay.testing.sim import compiling
+from torch_overlay.testing.sim import native_build
 
 from .project import Project
 
@@ -70,19 +70,19 @@ def build(tmp_path, torch_python, monkeypatch):
     monkeypatch.setenv("TORCH_OVERLAY_CACHE", str(tmp_path / "my cache"))
     prefix = Path(torch_python).parents[1]
     package = next(prefix.glob("lib/python3*/site-packages/torch"))
-    return compiling.TorchBuild(package, prefix, "2.10.0", cxx11_abi=True)
+    return native_build.TorchBuild(package, prefix, "2.10.0", cxx11_abi=True)
 
 
 def test_without_headers_it_says_what_to_install(build, tmp_path):
-    with pytest.raises(compiling.CannotSimulate, match=r"no C\+\+ headers.*Install a build"):
-        compiling.library(replace(build, package=tmp_path, prefix=tmp_path))
+    with pytest.raises(native_build.CannotSimulate, match=r"no C\+\+ headers.*Install a build"):
+        native_build.library(replace(build, package=tmp_path, prefix=tmp_path))
 
 
 def test_a_failed_compilation_is_never_taken_from_the_cache(build, monkeypatch):
     monkeypatch.setenv("CXX", "false")
     for _ in range(2):
-        with pytest.raises(compiling.CannotSimulate, match="could not compile.*my cache.*log"):
-            compiling.library(build)
+        with pytest.raises(native_build.CannotSimulate, match="could not compile.*my cache.*log"):
+            native_build.library(build)
 
 
 @pytest.mark.parametrize("damage", [lambda whole: whole[:4], lambda whole: bytes(len(whole))])
@@ -91,10 +91,10 @@ def test_a_damaged_library_is_compiled_again(build, tmp_path, monkeypatch, damag
     compiler.write_text('#!/bin/sh\necho "made by process $$" > "$3"\n')
     compiler.chmod(0o755)
     monkeypatch.setenv("CXX", str(compiler))
-    first = compiling.library(build).read_bytes()
-    assert compiling.library(build).read_bytes() == first
-    compiling.library(build).write_bytes(damage(first))
-    second = compiling.library(build).read_bytes()
+    first = native_build.library(build).read_bytes()
+    assert native_build.library(build).read_bytes() == first
+    native_build.library(build).write_bytes(damage(first))
+    second = native_build.library(build).read_bytes()
     assert second.startswith(b"made by process") and second != first
 
 

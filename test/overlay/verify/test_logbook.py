@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from torch_overlay.verify.logbook import Logbook
 from torch_overlay.verify.results import CaseResult, Run
-from torch_overlay.verify.running import Job
+from torch_overlay.verify.suite_runner import Job
 
 PASSED = CaseResult("passed")
 JOB = Job("with it", {"torch/a.py": b"new"}, ("t.py",), passes={"t.py::proof": 2})

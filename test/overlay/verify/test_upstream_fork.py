@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from devtools.matrix import fitting
+from devtools.matrix import source_check
 from torch_overlay.patchset import catalog
 from torch_overlay.planning import plan
 from torch_overlay.planning.trees import ChangedTree, FolderTree
@@ -53,7 +53,7 @@ def test_every_fix_fits(release_sources, release, keeps_imports):
     on_stock = {s.fix.name: s.state.value for s in plan.make(stock, catalog.load()).statuses}
     assert states == on_stock | {"fsdp2-dataclass": "upstream"}
     assert b"get_fields" in planned.changes[COMMON]
-    assert list(fitting.once_applied(release, fork, catalog.load(), planned)) == []
+    assert list(source_check.once_applied(release, fork, catalog.load(), planned)) == []
 
 
 @pytest.mark.slow

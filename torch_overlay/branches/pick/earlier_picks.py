@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch_overlay.patchset import commit_messages, mailbox
 from torch_overlay.patchset.diffs import Edit
-from torch_overlay.planning import applying
+from torch_overlay.planning import file_patcher
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import ledger
 from torch_overlay.targets.checkout.git_trees import WholeTree
@@ -57,7 +57,7 @@ def _edits(change: Delta, path: str) -> list[Edit]:
 
 
 def _stands(edit: Edit, then: bytes, now: bytes) -> bool:
-    then, now = applying.plain(then), applying.plain(now)
+    then, now = file_patcher.plain(then), file_patcher.plain(now)
     removed = ledger.lines_of(edit.old) - ledger.lines_of(then)
     if not removed.isdisjoint(ledger.lines_of(now)):
         return False

@@ -11,11 +11,11 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 
-from torch_overlay.authoring.rebuilding import Sides
+from torch_overlay.authoring.drifted_files import Sides
 from torch_overlay.branches import bases, entries, moves
 from torch_overlay.branches.entries import Entries, Entry
 from torch_overlay.errors import OverlayError
-from torch_overlay.patchset import folders, parsing
+from torch_overlay.patchset import folders, patch_parser
 from torch_overlay.patchset.diffs import FileDiff
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.repository import Repository
@@ -27,7 +27,7 @@ def as_commits(
     repository: Repository, path: Path, tips: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
     """Each commit of the file, and the id that the file gives it."""
-    text = parsing.normalised(folders.read_file(path, _HINT))
+    text = patch_parser.normalised(folders.read_file(path, _HINT))
     mails = re.split(rb"(?m)^(?=From [0-9a-f]{40} Mon Sep 17 00:00:00 2001$)", text)[1:]
     mails = [mail for mail in mails if b"\ndiff --git " in mail]  # not a cover letter
     if not mails:
@@ -44,7 +44,7 @@ def as_commits(
         for section in re.split(rb"(?m)^(?=diff --git )", patch)[1:]:
             try:
                 old, new = _sides(git, section, earlier, listings)
-            except (OverlayError, parsing.DamagedDiff) as error:
+            except (OverlayError, patch_parser.DamagedDiff) as error:
                 raise OverlayError(f"damaged patch {path}", str(error), _HINT) from None
             before |= old
             after |= new
@@ -106,7 +106,7 @@ def _diff(path: str, header: bytes, hunks: bytes) -> FileDiff:
         return FileDiff(path, ())
     old = b"/dev/null" if b"\n--- /dev/null" in header else b"a/torch/file.py"
     new = b"/dev/null" if b"\n+++ /dev/null" in header else b"b/torch/file.py"
-    return parsing.parse(b"--- %s\n+++ %s%s" % (old, new, hunks))[0].diffs[0]
+    return patch_parser.parse(b"--- %s\n+++ %s%s" % (old, new, hunks))[0].diffs[0]
 
 
 def _at_hand(

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torch_overlay.branches import pull_requests, review
-from torch_overlay.branches.pick import proving
+from torch_overlay.branches.pick import pick_proofs
+from torch_overlay.branches.pick.pick_proofs import Showing
 from torch_overlay.branches.pick.picks import PickOutcome
-from torch_overlay.branches.pick.proving import Showing
 from torch_overlay.targets.checkout.repository import Repository
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.verify import reports
 from torch_overlay.verify.reports import escape
 from torch_overlay.verify.results import Verdict, tally
-from torch_overlay.verify.running import Settings
+from torch_overlay.verify.suite_runner import Settings
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def make(
         return PickReview()
     torch, why = review.install_for(repository, outcome, installs, settings)
     if torch:
-        showings = proving.prove(repository.git, changes, torch, settings)
+        showings = pick_proofs.prove(repository.git, changes, torch, settings)
     else:
         showings = [Showing((change,), Verdict.UNTESTED, why) for change in changes]
     title = changes[0].subject if len(changes) == 1 else f"Cherry-pick {len(changes)} commits"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 
-from torch_overlay.branches import entries, merging, moves, undefined
+from torch_overlay.branches import entries, moves, three_way, undefined
 from torch_overlay.branches.branch_work import BranchWork
 from torch_overlay.branches.entries import Entries
 from torch_overlay.branches.fix_commits import Committer
@@ -21,7 +21,7 @@ from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import commit_messages, fork_checks
 from torch_overlay.planning.plan import State
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import history, ledger, writing
+from torch_overlay.targets.checkout import committer, history, ledger
 from torch_overlay.targets.checkout.git_trees import CommitTree, WholeTree, head_of
 from torch_overlay.targets.checkout.ledger import Delta
 
@@ -82,28 +82,28 @@ class Pick(BranchWork[PickOutcome]):
         head = change.parent = git.text("rev-parse", "HEAD")
         scratch.include(base)
         author = entries.authorship(*about(git, change.source, "%an%n%ae%n%aI").split("\n"))
-        proposal = merging.Proposal(base, new, self._message(git, change), author)
-        conflicts = merging.merge(git, proposal, self.request.strategy_options)
+        proposal = three_way.Proposal(base, new, self._message(git, change), author)
+        conflicts = three_way.merge(git, proposal, self.request.strategy_options)
         if conflicts:
             search = self._search(git, change)
             change.needs = search.curing_conflicts(conflicts) if search else []
             return conflicts
-        if not merging.has_staged(git):
+        if not three_way.has_staged(git):
             self._note_empty(git, change, proposal)
         elif lacks := self._lacks(git, change):
             return self._hold(git, change, proposal, lacks)
         else:
             self._require_writable()
-            writing.commit_or_reset(replace(git, variables=author), change.name, proposal.message)
+            committer.commit_or_reset(replace(git, variables=author), change.name, proposal.message)
             change.state, change.commit = Progress.PICKED, git.text("rev-parse", "HEAD")
         return []
 
-    def _note_empty(self, git: Git, change: Change, proposal: merging.Proposal) -> None:
+    def _note_empty(self, git: Git, change: Change, proposal: three_way.Proposal) -> None:
         """The merge changed nothing: the branch has the change, or an option has dropped it."""
         change.state = Progress.PRESENT
         if not self.request.strategy_options:
             return
-        if merging.merge(git, proposal) or merging.has_staged(git):
+        if three_way.merge(git, proposal) or three_way.has_staged(git):
             git.run("reset", "-q", "--hard")
             self._drop(git, change)
             self.outcome.notes.append(f"{change.name} is skipped: -X left nothing of it")
@@ -187,10 +187,10 @@ class Pick(BranchWork[PickOutcome]):
         return undefined.lacks(git, change.parent, change.source, origin, change.moved)
 
     def _hold(
-        self, git: Git, change: Change, proposal: merging.Proposal, lacks: list[Lack]
+        self, git: Git, change: Change, proposal: three_way.Proposal, lacks: list[Lack]
     ) -> list[str]:
         """Stop as at a conflict, since torch would not run."""
-        merging.leave_in_progress(git, proposal)
+        three_way.leave_in_progress(git, proposal)
         search = self._search(git, change)
         change.needs = search.supplying(lacks) if search else []
         self.outcome.notes += [lack.text for lack in lacks]
@@ -214,7 +214,7 @@ class Pick(BranchWork[PickOutcome]):
 
     def _conclude(self, git: Git) -> None:
         for change in self._in_state(Progress.CONFLICT):
-            pending = merging.stopped_at(git)
+            pending = three_way.stopped_at(git)
             is_making_way = not change.parent
             if pending and not is_making_way and (lacks := self._lacks(git, change)):
                 raise ConflictError(
@@ -222,7 +222,7 @@ class Pick(BranchWork[PickOutcome]):
                     *(lack.text for lack in lacks),
                     "Nothing was committed. Mend that, then run `pick --continue` again.",
                 )
-            merging.conclude(git, change.parent or "HEAD", "pick")
+            three_way.conclude(git, change.parent or "HEAD", "pick")
             head = git.text("rev-parse", "HEAD")
             if is_making_way:
                 change.state = Progress.WAITING
@@ -233,7 +233,7 @@ class Pick(BranchWork[PickOutcome]):
 
     def _skip(self, git: Git) -> None:
         for change in self._in_state(Progress.CONFLICT):
-            merging.give_up(git)
+            three_way.give_up(git)
             self._drop(git, change)
 
     def _drop(self, git: Git, change: Change) -> None:

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from torch_overlay.branches.removal import shares, undoing
-from torch_overlay.branches.removal.undoing import Undone
+from torch_overlay.branches.removal import reversal, shares
+from torch_overlay.branches.removal.reversal import Undone
 from torch_overlay.patchset import commit_messages, fork_checks, released
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.commit_messages import Record
 from torch_overlay.patchset.fixes import TRAILER, Fix
-from torch_overlay.planning import imports, stacking
-from torch_overlay.planning.applying import Misfit
+from torch_overlay.planning import imports, patch_stack
+from torch_overlay.planning.file_patcher import Misfit
 from torch_overlay.planning.trees import ChangedTree, Tree
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import ledger
@@ -40,7 +40,7 @@ class Held:
         return list(dict.fromkeys(record.fix for record in self.records))
 
     def undone(self, tree: Tree) -> Undone:
-        return undoing.undo(self.delta, tree, self.merged_in)
+        return reversal.undo(self.delta, tree, self.merged_in)
 
 
 class Inventory:
@@ -131,7 +131,7 @@ class Inventory:
     def _with_test(self, held: Held, squash: Holding) -> Held:
         """Also the test that the squash added to a file of upstream's, if it comes off cleanly."""
         test, _ = shares.tests_of(replace(squash, records=held.records), self.catalog)
-        if undoing.undo(test, self.bare).conflicts:
+        if reversal.undo(test, self.bare).conflicts:
             return held
         old, new = {**held.delta.old, **test.old}, {**held.delta.new, **test.new}
         return replace(held, delta=Delta(old, new))
@@ -186,8 +186,8 @@ class Inventory:
 
     def _loose(self, passed_over: set[str]) -> list[Held]:
         """Today's patches that came in a squash, or before a shallow clone's history begins."""
-        stock, found = stacking.peel(self.bare, self.catalog)
-        stack, loose = stacking.PatchStack(stock), []
+        stock, found = patch_stack.peel(self.bare, self.catalog)
+        stack, loose = patch_stack.PatchStack(stock), []
         with suppress(Misfit):
             for (name, place), variant in found.items():
                 old = {path: stack.read(path) for path in variant.paths}

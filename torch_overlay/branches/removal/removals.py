@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Collection
 
-from torch_overlay.branches import entries, merging
+from torch_overlay.branches import entries, three_way
 from torch_overlay.branches.removal.inventory import Held, Inventory, Reasons
 from torch_overlay.branches.scratches import Scratch
 from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import commit_messages
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import writing
+from torch_overlay.targets.checkout import committer
 from torch_overlay.targets.checkout.git_trees import head_of
 
 Choose = Callable[[Inventory], Reasons]
@@ -51,8 +51,8 @@ def take_off(
             message = commit_messages.for_removal(held.names, held.commit, branch, why)
             if conflicts := _undo(git, held, message):
                 return conflicts
-            if merging.has_staged(git):
-                writing.commit_or_reset(git, f"the removal of {held.names[0]}", message)
+            if three_way.has_staged(git):
+                committer.commit_or_reset(git, f"the removal of {held.names[0]}", message)
 
 
 def _require_separable(held: Held, why: str) -> None:
@@ -86,8 +86,10 @@ def _loss(held: Held) -> str:
 def _undo(git: Git, held: Held, message: str) -> list[str]:
     undone = held.undone(head_of(git))
     if not undone.conflicts:
-        writing.stage(git, undone.changes)
+        committer.stage(git, undone.changes)
         return []
     # On the commit itself, so that git follows files that have moved since.
     base, new = (entries.stored(git, side) for side in (held.delta.new, held.delta.old))
-    return merging.merge(git, merging.Proposal(base, new, message, parent=held.commit or "HEAD"))
+    return three_way.merge(
+        git, three_way.Proposal(base, new, message, parent=held.commit or "HEAD")
+    )

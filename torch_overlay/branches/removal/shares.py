@@ -11,8 +11,8 @@ from torch_overlay.patchset import commit_messages, fork_checks, mailbox
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.diffs import is_torch_path
 from torch_overlay.patchset.fixes import Variant
-from torch_overlay.planning import stacking
-from torch_overlay.planning.applying import Misfit
+from torch_overlay.planning import patch_stack
+from torch_overlay.planning.file_patcher import Misfit
 from torch_overlay.planning.trees import ChangedTree, Tree
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.git_trees import WholeTree
@@ -104,10 +104,10 @@ def _patched(holding: Holding, catalog: Catalog, parent: Tree) -> Delta | None:
         return None
     before = ChangedTree(parent, change.old)
     # Another fix may have written among its context lines.
-    stack = stacking.PatchStack(before)
+    stack = patch_stack.PatchStack(before)
     variant = stack.fitting(variants)
     if variant is None:
-        stack = stacking.PatchStack(before, on=stacking.peel(before, catalog)[1])
+        stack = patch_stack.PatchStack(before, on=patch_stack.peel(before, catalog)[1])
         variant = stack.fitting(variants)
     with suppress(Misfit):
         new = stack.push((record.fix, record.place), variant) if variant else {}

@@ -8,9 +8,9 @@ from pathlib import Path
 from torch_overlay.patchset.catalog import Catalog, Choice
 from torch_overlay.planning.plan import Plan, Status
 from torch_overlay.planning.trees import version_of
-from torch_overlay.system.locking import locked
+from torch_overlay.system.locks import locked
 from torch_overlay.targets import interpreter
-from torch_overlay.targets.checkout import history, in_place, layering
+from torch_overlay.targets.checkout import history, in_place, python_layer
 from torch_overlay.targets.checkout.git_trees import AsCommitted, WorkTree, work_tree
 from torch_overlay.targets.checkout.repository import Repository
 from torch_overlay.targets.install.installed import reading
@@ -86,7 +86,7 @@ class Checkout:
         work, torch = self._work, interpreter.find(self.python)
         with reading(torch) as installed:
             stock = installed.bare(catalog)
-        layer = layering.lay(work, stock, allow_mismatch=self.allow_mismatch)
+        layer = python_layer.lay(work, stock, allow_mismatch=self.allow_mismatch)
         chosen = catalog.select(choice) if choice and choice != Choice() else []
         planned = history.plan_for(work, catalog, chosen)
         if chosen:
@@ -99,6 +99,6 @@ class Checkout:
 
     def under_test(self, catalog: Catalog, choice: Choice) -> AbstractContextManager[Subject]:
         torch = interpreter.find(self.python)
-        return layering.under_test(
+        return python_layer.under_test(
             self._work, torch, catalog, catalog.select(choice), self.allow_mismatch
         )

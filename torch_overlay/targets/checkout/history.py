@@ -13,10 +13,10 @@ from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import commit_messages, mailbox
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Patch, Variant
-from torch_overlay.planning import applying, plan, stacking
-from torch_overlay.planning.applying import Misfit
+from torch_overlay.planning import file_patcher, patch_stack, plan
+from torch_overlay.planning.file_patcher import Misfit
+from torch_overlay.planning.patch_stack import Key
 from torch_overlay.planning.plan import Plan, State, Status
-from torch_overlay.planning.stacking import Key
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import ledger
 from torch_overlay.targets.checkout.git_trees import CommitTree, WholeTree, WorkTree
@@ -150,7 +150,7 @@ def _with_recorded_revisions(planned: Plan, tree: CommitTree | WorkTree, catalog
 def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, _Commits]:
     """For each patch that no patch file accounts for, its commits, if all are whole."""
     found = _ledger(tree)
-    exact = stacking.peel(tree, catalog)[1] if found.holdings else {}
+    exact = patch_stack.peel(tree, catalog)[1] if found.holdings else {}
     standing = {}
     for key, commits in _commits_by_patch(found, catalog, but=exact):
         if commits[0].delta.new:
@@ -249,5 +249,5 @@ def _combined(commits: _Commits, paths: frozenset[str]) -> Delta:
             if old[diff.path] == change.new[diff.path]:
                 old[diff.path] = change.old[diff.path]
             else:
-                old[diff.path] = applying.apply(diff.reversed, old[diff.path]).content
+                old[diff.path] = file_patcher.apply(diff.reversed, old[diff.path]).content
     return Delta(old, {**untouched, **last.new})

@@ -9,12 +9,12 @@ from torch_overlay.errors import ConflictError, OverlayError
 from torch_overlay.patchset import commit_messages, fork_checks
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix
-from torch_overlay.planning import stacking
-from torch_overlay.planning.applying import Misfit
+from torch_overlay.planning import patch_stack
+from torch_overlay.planning.file_patcher import Misfit
 from torch_overlay.planning.plan import Plan, State
 from torch_overlay.planning.trees import Changes, FolderTree, changes_between, version_of
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import history, writing
+from torch_overlay.targets.checkout import committer, history
 from torch_overlay.targets.checkout.git_trees import AsCommitted, WorkTree, read_any
 
 
@@ -30,7 +30,7 @@ def check(work: WorkTree, changes: Changes) -> None:
 
 def change(work: WorkTree, changes: Changes) -> None:
     root = work.repository.root
-    writing.write(root, writing.with_local_line_ends(root, changes))
+    committer.write(root, committer.with_local_line_ends(root, changes))
 
 
 def check_commit(work: WorkTree, planned: Plan) -> None:
@@ -57,7 +57,7 @@ def check_commit(work: WorkTree, planned: Plan) -> None:
 def commit(work: WorkTree, planned: Plan, *, hooks: bool, tests: bool) -> None:
     """One commit a step. If one fails, the branch, the index and the files go back."""
     root, start = work.repository.root, work.head.commit
-    git = Git(root, settings=writing.SETTINGS | ({} if hooks else writing.NO_HOOKS))
+    git = Git(root, settings=committer.SETTINGS | ({} if hooks else committer.NO_HOOKS))
     if tests:
         _check_test_files(git, planned)
     release = re.search(r"release/.+", git.answer("symbolic-ref", "-q", "HEAD") or "")
@@ -68,14 +68,14 @@ def commit(work: WorkTree, planned: Plan, *, hooks: bool, tests: bool) -> None:
                 fork_checks.carried(step.fix, step.index, partial(read_any, work)) if tests else {}
             )
             originals |= {path: FolderTree(root).read(path) for path in test}
-            writing.stage(git, {**step.after, **test})
+            committer.stage(git, {**step.after, **test})
             message = commit_messages.compose(
                 step.fix, step.index, step.variant, release[0] if release else None, "", test
             )
-            author = writing.as_author_of(step.fix, step.variant, git)
-            writing.commit(author, step.fix.name, message, only=[*step.after, *test])
+            author = committer.as_author_of(step.fix, step.variant, git)
+            committer.commit(author, step.fix.name, message, only=[*step.after, *test])
     except BaseException:
-        writing.write(root, originals)
+        committer.write(root, originals)
         git.run("update-ref", "-m", "torch-overlay: undo an unfinished apply", "HEAD", start)
         git.attempt("reset", "-q", start, "--", *originals)
         raise
@@ -100,7 +100,7 @@ def reverting(work: WorkTree, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[
     planned = history.plan_for(work, catalog, catalog.fixes)
     history.refuse_outdated(planned.outdated, version_of(work))
     statuses = planned.statuses
-    bare, found = stacking.peel(work, history.with_adaptations(work, catalog))
+    bare, found = patch_stack.peel(work, history.with_adaptations(work, catalog))
     applied = {s.fix.name for s in statuses if s.state is State.APPLIED}
     on = applied | {name for name, _ in found}
     going = {fix.name for fix in catalog.with_dependants(names & on)} & on
@@ -113,7 +113,7 @@ def reverting(work: WorkTree, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[
         return [], {}
     if not stuck:
         with suppress(Misfit):
-            rest = stacking.stacked(
+            rest = patch_stack.stacked(
                 bare, (item for item in found.items() if item[0][0] not in going)
             )
             paths = {path for (name, _), v in found.items() if name in going for path in v.paths}

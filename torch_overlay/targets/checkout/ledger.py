@@ -11,7 +11,7 @@ from torch_overlay.patchset import commit_messages, mailbox
 from torch_overlay.patchset.commit_messages import REMOVAL_TRAILER, REVERTS, Record
 from torch_overlay.patchset.diffs import Edit, is_torch_path
 from torch_overlay.patchset.fixes import TRAILER
-from torch_overlay.planning import applying, code, imports
+from torch_overlay.planning import code, file_patcher, imports
 from torch_overlay.planning.trees import Changes, Tree
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.git_trees import WholeTree
@@ -54,7 +54,7 @@ class Delta:
             if (now is None) != (then is None):
                 return False
             for edit in diff.edits:
-                if is_kept(edit, applying.plain(then or b""), applying.plain(now or b"")):
+                if is_kept(edit, file_patcher.plain(then or b""), file_patcher.plain(now or b"")):
                     continue
                 if not any(change.reaches(diff.path, edit) for change in later):
                     return False

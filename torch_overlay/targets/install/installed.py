@@ -10,12 +10,12 @@ from torch_overlay.patchset import withdrawn
 from torch_overlay.patchset.catalog import Catalog, Choice
 from torch_overlay.patchset.diffs import IMPORTS
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import detection, plan, revisions, stacking
-from torch_overlay.planning.applying import Misfit
+from torch_overlay.planning import detection, patch_stack, plan, revisions
+from torch_overlay.planning.file_patcher import Misfit
 from torch_overlay.planning.plan import Plan, State, Status, Step
 from torch_overlay.planning.trees import ChangedTree, Changes, Tree, changes_between
 from torch_overlay.system import console
-from torch_overlay.system.locking import locked
+from torch_overlay.system.locks import locked
 from torch_overlay.targets import wheel_fixes
 from torch_overlay.targets.install import journal, recovery, transaction
 from torch_overlay.targets.install.journal import Journal
@@ -107,7 +107,7 @@ class Installed:
     def bare(self, catalog: Catalog) -> ChangedTree:
         """The tree with none of our patches, however they got there."""
         start = ChangedTree(self.target.tree, {}) if self.edited else self.originals
-        peeled, _ = stacking.peel(start, catalog)
+        peeled, _ = patch_stack.peel(start, catalog)
         return ChangedTree(self.target.tree, {**start.changes, **peeled.changes})
 
     def applying(self, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[Plan, Rewrite | None]:
@@ -140,7 +140,7 @@ class Installed:
         """Take off the named fixes and those that require them; plan the rest again."""
         gone: list[str] = []
         kept: list[Fix] = []
-        stack = stacking.PatchStack(self.originals)
+        stack = patch_stack.PatchStack(self.originals)
         for linked in self.linked(catalog).fixes:
             fix = self._stored[linked.name]
             if fix.name in names or set(linked.requires) & set(gone):
@@ -167,11 +167,11 @@ class Installed:
             raise ConflictError("this torch has a journal", "Run `torch-overlay revert` first.")
         found_on = self._planned_on(self.originals, catalog, [])
         if found_on.outdated:
-            files = set(stacking.peel(self.originals, catalog)[0].changes)
+            files = set(patch_stack.peel(self.originals, catalog)[0].changes)
             files.update(*(self._files_of(s.fix, self.originals) for s in found_on.outdated))
             found_on.refuse_outdated(self.target.version, sorted(files))
         going = Catalog(tuple(catalog.with_dependants(names)))
-        peeled, found = stacking.peel(self.originals, going, beside=catalog)
+        peeled, found = patch_stack.peel(self.originals, going, beside=catalog)
         _refuse_remnants(peeled, catalog, going.fixes)
         rewrite = replace(self._rewrite((), peeled.changes), journaled=False)
         return list(dict.fromkeys(name for name, _ in reversed(found))), rewrite if found else None
@@ -331,7 +331,7 @@ def _refuse_remnants(peeled: Tree, catalog: Catalog, going: Sequence[Fix]) -> No
         )
 
 
-def _with_fix(stack: stacking.PatchStack, stored: Fix) -> stacking.PatchStack:
+def _with_fix(stack: patch_stack.PatchStack, stored: Fix) -> patch_stack.PatchStack:
     """Raises `Misfit`."""
     stack = stack.copy()
     for index, (variant,) in enumerate(stored.series):
@@ -390,7 +390,7 @@ def _lands_alike(old: Variant, step: Step, originals: Tree) -> bool:
     """The same change may have other neighbours, or be cut into other hunks."""
     before = ChangedTree(originals, step.before)
     try:
-        return stacking.stacked(before, [(step.key, old)]).changes == step.after
+        return patch_stack.stacked(before, [(step.key, old)]).changes == step.after
     except Misfit:
         return False
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from torch_overlay.errors import OverlayError
-from torch_overlay.patchset import parsing
+from torch_overlay.patchset import patch_parser
 from torch_overlay.patchset.diffs import is_torch_path
 from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.targets.install.transaction import STATE_FOLDER, File, digest, is_inside
@@ -89,7 +89,7 @@ def load(root: Path, name: str = PATH) -> Journal | None:
 def _parse(body: dict[str, Any]) -> Journal:
     fixes: dict[str, Fix] = {}
     for entry in body["fixes"]:  # one for each patch of a series
-        (commit,) = parsing.parse(_unpack(entry["patch"]))
+        (commit,) = patch_parser.parse(_unpack(entry["patch"]))
         fix = fixes.get(entry["name"]) or Fix(
             entry["name"], requires=tuple(entry["requires"]), own=entry.get("own", False)
         )

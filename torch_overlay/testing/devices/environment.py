@@ -10,10 +10,10 @@ from typing import Any
 
 import pytest
 
-from ..ranks import forking
+from ..ranks import forks
 from ..sim import simulator
-from ..sim.compiling import CannotSimulate
-from . import fork_safety, seating
+from ..sim.native_build import CannotSimulate
+from . import fork_safety, placements
 
 _PATIENCE = 300  # seconds for the GPU runtime to start
 
@@ -23,7 +23,7 @@ class Environment:
     torch: str
     git_version: str
     device: str
-    machine: seating.Machine
+    machine: placements.Machine
     standin: tuple[str, ...]
 
     @property
@@ -39,7 +39,7 @@ class Environment:
         machine = self.machine
         backend, devices = "gloo", [f"{platform.machine()} CPU"]
         if self.device == "sim":
-            backend, devices = seating.SIM_BACKEND, ["simulated accelerator"]
+            backend, devices = placements.SIM_BACKEND, ["simulated accelerator"]
         elif self.on_gpus:
             shares = len(machine.gpus) == 1 and machine.can_share
             backend, devices = "gloo" if shares or not machine.nccl else "nccl", list(machine.gpus)
@@ -73,7 +73,7 @@ def describe(requested: str, use_standin: bool) -> Environment:
     from ..standins import gloo_probe, standin
 
     build = "rocm" if torch.version.hip else "cuda" if torch.version.cuda else "cpu"
-    machine = seating.Machine(build)
+    machine = placements.Machine(build)
     if build != "cpu" and requested not in ("cpu", "sim"):
         gpus, free_memory, trouble = _ask_runtime()
         is_bad_fork = "forked subprocess" in trouble and torch.cuda.device_count()
@@ -89,13 +89,13 @@ def describe(requested: str, use_standin: bool) -> Environment:
             can_share=bool(gpus) and not gloo_probe.gaps(),
             visibility=tuple(
                 f"{name}={os.environ[name]}"
-                for name in seating.VISIBILITY_VARIABLES
+                for name in placements.VISIBILITY_VARIABLES
                 if name in os.environ
             ),
         )
     try:
-        device = seating.select(requested, machine)
-    except seating.DeviceAbsent as error:
+        device = placements.select(requested, machine)
+    except placements.DeviceAbsent as error:
         raise pytest.UsageError(str(error)) from None
     if device == "sim":
         try:
@@ -122,6 +122,6 @@ def _ask_runtime() -> tuple[tuple[str, ...], int, str]:
         return tuple(map(torch.cuda.get_device_name, indices)), min(free, default=0)
 
     try:
-        return *forking.ask_children([survey], _PATIENCE)[0], ""
-    except forking.NoAnswer as error:
+        return *forks.ask_children([survey], _PATIENCE)[0], ""
+    except forks.NoAnswer as error:
         return (), 0, str(error)

@@ -12,8 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..ranks import forking
-from .seating import VISIBILITY_VARIABLES
+from ..ranks import forks
+from .placements import VISIBILITY_VARIABLES
 
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _COUNT = "_cuda_getDeviceCount"
@@ -32,8 +32,8 @@ def counting_apart(count: Callable[[], int]) -> Callable[[], int]:
         visible = tuple(map(os.environ.get, VISIBILITY_VARIABLES))
         if visible not in known:
             try:
-                known[visible] = forking.ask_children([count], _PATIENCE)[0]
-            except forking.NoAnswer:
+                known[visible] = forks.ask_children([count], _PATIENCE)[0]
+            except forks.NoAnswer:
                 return count()  # for torch's own error
         return known[visible]
 

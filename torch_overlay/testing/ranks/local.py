@@ -9,11 +9,11 @@ from typing import NoReturn
 
 import pytest
 
-from ..devices import fork_safety, seating
+from ..devices import fork_safety, placements
 from ..devices.environment import Environment
 from ..devices.leases import lease
 from ..session.ranked_test import BACKEND, OWN_GROUP, CannotRun, Spec
-from .forking import store_path
+from .forks import store_path
 from .process import ForkedRank
 from .protocol import Seat
 from .rank import RankMain
@@ -28,7 +28,7 @@ class LocalStarter:
         self, item: pytest.Function, spec: Spec, into: Supervisor, cleanup: contextlib.ExitStack
     ) -> None:
         if self._environment.device == "sim":
-            placement = seating.simulated(spec.size)
+            placement = placements.simulated(spec.size)
         else:
             placement = self._book(item, spec.size, cleanup)
         store = cleanup.enter_context(store_path())
@@ -39,11 +39,11 @@ class LocalStarter:
 
     def _book(
         self, item: pytest.Item, size: int, cleanup: contextlib.ExitStack
-    ) -> seating.Placement:
+    ) -> placements.Placement:
         machine = self._environment.machine
         try:
-            count = seating.gpus_needed(self._environment.device, machine, size)
-        except seating.TooFewDevices as error:
+            count = placements.gpus_needed(self._environment.device, machine, size)
+        except placements.TooFewDevices as error:
             skip_for_devices(item, str(error))
         if count and OWN_GROUP in item.stash:  # Such a test picks GPUs by their numbers.
             count = len(machine.gpus)
@@ -51,9 +51,9 @@ class LocalStarter:
         worker = getattr(item.config, "workerinput", {})
         pool = item.config.getoption("ranks_pool") or worker.get("testrunuid")
         if count and pool:
-            depth = seating.tests_per_gpu(machine.free_memory)
+            depth = placements.tests_per_gpu(machine.free_memory)
             booked = cleanup.enter_context(lease(pool, len(machine.gpus), count, depth))
-        return seating.place(machine, size, booked)
+        return placements.place(machine, size, booked)
 
 
 def skip_for_devices(item: pytest.Item, reason: str) -> NoReturn:

@@ -15,7 +15,7 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import ClassVar
 
-from .forking import fork, hold_lifeline, nameless_file, reap
+from .forks import fork, hold_lifeline, nameless_file, reap
 from .protocol import Outcome, Phase, Raising, Result
 
 # Schedulers and users' handlers claim SIGUSR1 and SIGUSR2.

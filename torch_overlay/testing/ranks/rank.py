@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from ..devices import sharing, taking
+from ..devices import rank_device, shared_gpu
 from ..devices.environment import Environment
 from ..session import internals
 from ..session.effects import Recorder
@@ -23,7 +23,7 @@ from ..sim import simulator
 from ..torchrun import links
 from ..world import WORLD, World
 from . import skip_codes
-from .forking import LOOPBACK, flush_output, remove_openmp_file
+from .forks import LOOPBACK, flush_output, remove_openmp_file
 from .protocol import Outcome, Phase, Raising, Result, Seat
 
 # The supervisor must time out before the group does, for only it can show every stack.
@@ -104,7 +104,7 @@ class RankMain:
             os.environ.setdefault("NCCL_SOCKET_IFNAME", LOOPBACK)
         has_own_group = OWN_GROUP in self._item.stash
         count = None if has_own_group else seat.size
-        device = self._device = taking.take(self._environment.device, seat.gpu, count)
+        device = self._device = rank_device.take(self._environment.device, seat.gpu, count)
         if self._environment.standin:
             standin.install(device.type)
         if has_own_group:
@@ -119,12 +119,12 @@ class RankMain:
         os.environ.update(RANK=str(seat.rank), WORLD_SIZE=str(seat.size))
         backend = seat.backend
         if seat.is_shared:
-            backend = sharing.GLOO_EVERYWHERE
-            sharing.gather_eagerly("CUDA")
+            backend = shared_gpu.GLOO_EVERYWHERE
+            shared_gpu.gather_eagerly("CUDA")
         dist.init_process_group(
             backend, store=store, rank=seat.rank, world_size=seat.size, timeout=timeout
         )
-        taking.start_communicator(device)
+        rank_device.start_communicator(device)
         world = self._item.stash[WORLD] = World(seat.rank, seat.size, device)
         case = self._item.instance
         if isinstance(case, unittest.TestCase) and not hasattr(case, "world"):
@@ -141,7 +141,9 @@ class RankMain:
                 if isinstance(item.instance, unittest.TestCase):
                     item.obj = self._reporting_before_teardown(item.obj)
                 item.ihook.pytest_runtest_call(item=item)
-        taking.finish_work(self._device)  # A kernel's error belongs to the test that launched it.
+        rank_device.finish_work(
+            self._device
+        )  # A kernel's error belongs to the test that launched it.
 
     def _reporting_before_teardown(self, method: Callable[[], object]) -> Callable[[], object]:
         """unittest holds a failure back until tearDown is done, which may wait for a peer."""

@@ -11,11 +11,11 @@ from typing import Any
 
 import pytest
 
-from ..devices import seating
+from ..devices import placements
 from ..devices.environment import Environment, describe
-from ..devices.seating import Member
-from ..ranks import warming
-from ..ranks.forking import imports_for_good
+from ..devices.placements import Member
+from ..ranks import warmup
+from ..ranks.forks import imports_for_good
 from ..ranks.local import LocalStarter
 from ..sim.simulator import failing_on_races
 from . import internals, plugin_options
@@ -94,8 +94,8 @@ class Harness:
             if self.environment.on_gpus:
                 nodes = {member.node: member.machine.gpus for member in launched}
                 self.described()["devices"] = [gpu for gpus in nodes.values() for gpu in gpus]
-                with contextlib.suppress(seating.TooFewDevices):
-                    backend = seating.place_members(launched).backend
+                with contextlib.suppress(placements.TooFewDevices):
+                    backend = placements.place_members(launched).backend
                     self.described()["backend"] = self.environment.name_of(backend)
 
     def _start(self) -> Starter:
@@ -112,9 +112,9 @@ class Harness:
 
                 preload()
                 if self.environment.machine.build == "cpu":  # Torch may look for GPUs in there.
-                    warming.fill_caches()
+                    warmup.fill_caches()
             if self._many:
-                warming.use_huge_pages()
+                warmup.use_huge_pages()
         return self._starter
 
     def run_body(self, item: pytest.Function, size: int, body: Callable[[int], None]) -> None:

@@ -39,7 +39,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("ranks_device") or config.getoption("ranks_json"):
         _harness(config)
     if config.getoption("ranks_torch_tests") or config.getoption("ranks_torch_tests_in"):
-        from ..torch_tests.adopting import TorchTests
+        from ..torch_tests.adoption import TorchTests
 
         config.pluginmanager.register(TorchTests(config, lambda: _harness(config)), "ranks-torch")
     reports = not hasattr(config, "workerinput")

@@ -8,7 +8,7 @@ import os
 
 import pytest
 
-from ..devices.seating import CHOICES
+from ..devices.placements import CHOICES
 
 GROUP = "ranks"
 DEFAULT_TIMEOUT = 60.0

@@ -8,10 +8,10 @@ import platform
 import sys
 from pathlib import Path
 
-from . import compiling
-from .compiling import CannotSimulate
+from . import native_build
+from .native_build import CannotSimulate
 
-_SOURCE = compiling.SOURCES / "cuda_name.cpp"
+_SOURCE = native_build.SOURCES / "cuda_name.cpp"
 _FLAGS = (
     *("-shared", "-fPIC", "-O1", "-std=c++17"),
     *("-fno-threadsafe-statics", "-nodefaultlibs", "-ldl", "-lc"),  # so, no C++ runtime
@@ -28,4 +28,4 @@ def load() -> None:
 def _compiled() -> Path:
     facts = (_SOURCE.read_bytes(), _FLAGS, platform.machine())
     name = f"cuda-name-{hashlib.sha256(repr(facts).encode()).hexdigest()[:16]}"
-    return compiling.compiled(_SOURCE, compiling.cache_folder() / name, lambda: _FLAGS)
+    return native_build.compiled(_SOURCE, native_build.cache_folder() / name, lambda: _FLAGS)

@@ -14,7 +14,7 @@ import sys
 import torch
 
 from . import simulator
-from .compiling import CannotSimulate
+from .native_build import CannotSimulate
 
 DEVICES = "TORCH_OVERLAY_SIM_DEVICES"  # set by `--devices`
 _DEVICES_BY_DEFAULT = 4

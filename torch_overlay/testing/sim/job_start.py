@@ -81,7 +81,7 @@ def _prepare() -> int:
     start()
     try:
         importlib.import_module("torch")
-    except _ours("compiling").CannotSimulate as error:
+    except _ours("native_build").CannotSimulate as error:
         print(error)
         return 1
     return 0

@@ -3,7 +3,7 @@
 import ctypes
 import threading
 
-from . import compiling
+from . import native_build
 
 
 class MemoryUse(ctypes.Structure):
@@ -11,11 +11,11 @@ class MemoryUse(ctypes.Structure):
 
 
 def _load() -> ctypes.CDLL:
-    path = compiling.library(compiling.TorchBuild.imported())
+    path = native_build.library(native_build.TorchBuild.imported())
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:
-        raise compiling.CannotSimulate(
+        raise native_build.CannotSimulate(
             f"the simulated device does not load: {error}. Delete {path.parent}, and name in CXX"
             " a compiler that is no newer than this Python's C++ runtime"
         ) from None

@@ -8,8 +8,8 @@ import re
 import sys
 from collections.abc import Iterator
 
-from ..devices.seating import SIM_BACKEND
-from .compiling import CannotSimulate
+from ..devices.placements import SIM_BACKEND
+from .native_build import CannotSimulate
 
 FIRST_RELEASE = (2, 8)  # Before it, FSDP2 and DDP name CUDA in some of their accelerator paths.
 

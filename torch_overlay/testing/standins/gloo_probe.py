@@ -15,7 +15,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from ..ranks import forking
+from ..ranks import forks
 
 _PATIENCE = 30  # seconds
 
@@ -57,7 +57,7 @@ _TRIALS = {
 
 def _try_on(rank: int, path: str) -> frozenset[str]:
     warnings.simplefilter("ignore")
-    os.environ["GLOO_SOCKET_IFNAME"] = forking.LOOPBACK
+    os.environ["GLOO_SOCKET_IFNAME"] = forks.LOOPBACK
     with open(os.devnull, "w") as nothing:  # gloo greets its peers aloud.
         os.dup2(nothing.fileno(), 1)
         os.dup2(nothing.fileno(), 2)
@@ -76,9 +76,9 @@ def gaps() -> frozenset[str]:
     """The names of the stand-ins for what gloo lacks. Safe before forking."""
     if not dist.is_gloo_available():
         return frozenset(_TRIALS)
-    with forking.store_path() as path:
+    with forks.store_path() as path:
         trials = [functools.partial(_try_on, rank, path) for rank in range(2)]
         try:
-            return forking.ask_children(trials, 2 * _PATIENCE)[0]
-        except forking.NoAnswer:
+            return forks.ask_children(trials, 2 * _PATIENCE)[0]
+        except forks.NoAnswer:
             return frozenset()  # gloo does not start, which each test will say better.

@@ -13,7 +13,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from ..ranks.forking import store_path
+from ..ranks.forks import store_path
 from ..session.failures import RankCrashed
 
 Body = Callable[[int], None]  # what a rank does, given its number

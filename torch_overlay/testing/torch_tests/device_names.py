@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from ..devices.seating import SIM_BACKEND
+from ..devices.placements import SIM_BACKEND
 from ..standins import standin_device
 
 DEVICES = 4  # as on PyTorch's own machines for these tests

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import pytest
 
-from ..devices import seating
+from ..devices import placements
 from ..devices.environment import Environment
 from ..ranks.local import fork_rank
 from ..ranks.protocol import Order
@@ -25,7 +25,7 @@ class Follower:
     def __init__(
         self,
         environment: Environment,
-        me: seating.Member,
+        me: placements.Member,
         rank: int,
         items: Mapping[str, pytest.Item],
     ) -> None:

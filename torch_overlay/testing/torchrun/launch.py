@@ -43,7 +43,7 @@ class Launch:
         if not any(item.get_closest_marker("ranks") for item in self._items):
             self._speak()
             return
-        from ..devices.seating import Member
+        from ..devices.placements import Member
         from .follower import Follower
         from .leader import Leader
 

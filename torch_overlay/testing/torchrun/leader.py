@@ -11,9 +11,9 @@ from typing import Any
 
 import pytest
 
-from ..devices import seating
+from ..devices import placements
 from ..devices.environment import Environment
-from ..ranks.forking import flush_output
+from ..ranks.forks import flush_output
 from ..ranks.local import fork_rank, skip_for_devices
 from ..ranks.protocol import Order, Outcome, Phase, Raising, Result, Seat, SharedFolder
 from ..ranks.supervisor import Supervisor
@@ -84,7 +84,7 @@ class RemoteRank:
 
 
 class Leader:
-    def __init__(self, environment: Environment, me: seating.Member, size: int) -> None:
+    def __init__(self, environment: Environment, me: placements.Member, size: int) -> None:
         self._environment = environment
         self._meeting, found = links.gather(size)
         self._followers = {rank: RemoteRank(rank, found[rank][0]) for rank in sorted(found)}
@@ -105,9 +105,9 @@ class Leader:
         self, item: pytest.Function, spec: Spec, into: Supervisor, cleanup: contextlib.ExitStack
     ) -> None:
         try:
-            chosen = seating.choose_members(self.members, spec.size)
-            placement = seating.place_members([self.members[rank] for rank in chosen])
-        except seating.TooFewDevices as error:
+            chosen = placements.choose_members(self.members, spec.size)
+            placement = placements.place_members([self.members[rank] for rank in chosen])
+        except placements.TooFewDevices as error:
             skip_for_devices(item, str(error))
         store = f"{self._meeting.prefix}/test/{next(self._numbers)}"
         seats = [

@@ -18,7 +18,7 @@ from typing import Any
 
 import pytest
 
-from ..devices.seating import Member
+from ..devices.placements import Member
 
 GATHER_TIMEOUT = 300.0
 TOKEN_TIMEOUT = 10.0

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from torch_overlay.branches import entries
-from torch_overlay.branches.pick import proving
+from torch_overlay.branches.pick import pick_proofs
 from torch_overlay.branches.pick.changes import Change, about
 from torch_overlay.branches.pick.picks import PickOutcome
 from torch_overlay.branches.removal import reasons
@@ -88,7 +88,7 @@ def _tests(git: Git, commits: Sequence[str]) -> tuple[Mapping[str, bytes], list[
     files: dict[str, bytes] = {}
     proofs: list[str] = []
     for commit in commits:
-        for path, selection in proving.selections(git, f"{commit}^", commit).items():
+        for path, selection in pick_proofs.selections(git, f"{commit}^", commit).items():
             path, read = torch_suite.runnable(path), partial(read_any, CommitTree(git, commit))
             for each, content in torch_suite.with_helpers(read, [path]).items():
                 files[f"{torch_suite.FOLDER}/{PurePosixPath(each).name}"] = content

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from torch_overlay.authoring import carrying, file_merges, ports, rebuilding
+from torch_overlay.authoring import drifted_files, file_merges, ports, propagation
 from torch_overlay.authoring.ports import MergedTree, Port, Snapshot
 from torch_overlay.authoring.workbench import BenchCommit, Workbench
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import mailbox, versions
 from torch_overlay.patchset.catalog import Catalog, Choice
 from torch_overlay.patchset.fixes import Fix
-from torch_overlay.planning import plan, stacking
+from torch_overlay.planning import patch_stack, plan
 from torch_overlay.planning.plan import Plan, State
 
 
@@ -70,7 +70,7 @@ def _brought_over(fix: Fix, tree: Snapshot, catalog: Catalog) -> tuple[Port, str
 
     source = _nearest(fix, tree.release, catalog)
     if source:
-        port = carrying.rebased(source, tree, keep_markers)
+        port = propagation.rebased(source, tree, keep_markers)
         outcome = "committed" if source.release == tree.release else f"merged from {source.release}"
     else:
         port, outcome = _from_hunks(fix, tree, keep_markers), "merged from its patch files"
@@ -91,19 +91,19 @@ def _nearest(fix: Fix, release: str, catalog: Catalog) -> Port | None:
     return None
 
 
-def _from_hunks(fix: Fix, tree: Snapshot, settle: carrying.Settle) -> Port:
+def _from_hunks(fix: Fix, tree: Snapshot, settle: propagation.Settle) -> Port:
     """For patches that fit no release, such as those written for a fork."""
     trees, messages, authors = [tree], [], []
     for patch in fix.series:
-        variant = stacking.preferred(patch, tree.release)[0]
-        sides: dict[str, rebuilding.Sides] = {}
+        variant = patch_stack.preferred(patch, tree.release)[0]
+        sides: dict[str, drifted_files.Sides] = {}
         for diff in variant.diffs:
             content = tree.read(diff.path)
             if content is None and not diff.creates:
                 hunks = b"".join(map(mailbox.hunk_text, diff.hunks))
                 sides[diff.path] = b"", file_merges.marked(b"", hunks)
             else:
-                sides[diff.path] = rebuilding.rebuilt(diff, content)
+                sides[diff.path] = drifted_files.rebuilt(diff, content)
         base, patched = (tree.with_changes({p: s[n] for p, s in sides.items()}) for n in (0, 1))
         tree = settle(ports.merge(base, tree, patched))
         trees.append(tree)

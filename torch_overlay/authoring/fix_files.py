@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch_overlay.authoring import ports as porting
-from torch_overlay.authoring import sharing
+from torch_overlay.authoring import shared_forms
 from torch_overlay.authoring.ports import Port
-from torch_overlay.authoring.sharing import Form
+from torch_overlay.authoring.shared_forms import Form
 from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import commit_messages, folders, mailbox, notes, versions, woven
 from torch_overlay.patchset.catalog import Catalog
@@ -36,8 +36,8 @@ def stored(fix: Fix, ports: Mapping[str, Port], catalog: Catalog) -> Stored:
                 "make that patch a fix of its own.",
             )
     try:
-        forms = sharing.forms(by_age)
-    except sharing.Ambiguous as error:
+        forms = shared_forms.forms(by_age)
+    except shared_forms.Ambiguous as error:
         raise ConflictError(
             f"on {error}, another release's form of {fix.name} would be taken for its own",
             "Nothing was written. Make the same change on both releases.",

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from torch_overlay.authoring import absorbing, carrying, ports, sources, storing, workbench
-from torch_overlay.authoring.carrying import Revised, Unmerged
+from torch_overlay.authoring import fix_files, fixups, ports, propagation, sources, workbench
+from torch_overlay.authoring.fix_files import Stored
 from torch_overlay.authoring.ports import MergedTree, Port, Snapshot
-from torch_overlay.authoring.storing import Stored
+from torch_overlay.authoring.propagation import Revised, Unmerged
 from torch_overlay.authoring.workbench import BenchCommit, Workbench
 from torch_overlay.errors import ConflictError, OverlayError
 from torch_overlay.patchset import catalog as catalogs
@@ -44,7 +44,7 @@ def save(
     """All or nothing. `only` limits the releases that a change is carried to."""
     catalog = catalogs.load(folders, may_be_empty=True)
     committed = bench.entries()
-    commits = absorbing.absorbed(bench, committed, into and catalog.get(into).name)
+    commits = fixups.absorbed(bench, committed, into and catalog.get(into).name)
     _check(commits, catalog)
     saving = _Saving(bench, catalog, folders, only or Span(), dry_run)
     edited, opened = map(workbench.ports_in, (commits, bench.entries(workbench.OPENED)))
@@ -57,7 +57,7 @@ def save(
     if not dry_run:
         for each in saved:
             if each.new:
-                storing.write(each.old, each.new)
+                fix_files.write(each.old, each.new)
         if commits != committed:
             bench.write(commits)
         bench.mark_saved()
@@ -79,7 +79,7 @@ def _is_as_opened(edited: Port, opened: Port) -> bool:
     if edited.substance != opened.substance:
         return False
     try:
-        return carrying.rebased(opened, edited.trees[0]).patches == edited.patches
+        return propagation.rebased(opened, edited.trees[0]).patches == edited.patches
     except Unmerged:
         return True
 
@@ -107,16 +107,16 @@ class _Saving:
         if edited:
             made = self._changed(fix, edited, opened, served, bases, saved)
         else:
-            made = {r: carrying.rebased(port, bases[r], settle) for r, port in served.items()}
+            made = {r: propagation.rebased(port, bases[r], settle) for r, port in served.items()}
         if edited or has_moved:
             self.changed.add(fix.name)
         saved.releases = sorted(made, key=versions.numbers)
-        new = storing.stored(fix, made, self.new) if made else None
+        new = fix_files.stored(fix, made, self.new) if made else None
         same = made.keys() == served.keys() and all(
             made[r].substance == served[r].substance and made[r].patches == served[r].patches
             for r in made
         )
-        if new and new.files != storing.present(fix) and (fix.releases or not same):
+        if new and new.files != fix_files.present(fix) and (fix.releases or not same):
             saved.new = replace(new, fix=replace(new.fix, folder=self._home(fix)))
             self.new = Catalog.of([*self.new.fixes, saved.new.fix])
         return saved
@@ -180,24 +180,24 @@ class _Saving:
         new = self._alone(fix, edited, bases[here])
         old = served.get(here, Port((bases[here],), (), ()))
         try:
-            old = carrying.rebased(old, bases[here])
+            old = propagation.rebased(old, bases[here])
         except Unmerged:
             # The commit resolves a conflict with a changed prerequisite: carry both as one.
             others = {r: port for r, port in served.items() if r != here}
         else:
             others = {
-                r: carrying.rebased(p, bases[r], settle) for r, p in served.items() if r != here
+                r: propagation.rebased(p, bases[r], settle) for r, p in served.items() if r != here
             }
             if opened and old.messages:  # the store may have changed since the work tree was made
                 with suppress(Unmerged):
-                    since = Revised(carrying.rebased(opened, bases[here]), new)
-                    new = carrying.carried(since, old, settle)
+                    since = Revised(propagation.rebased(opened, bases[here]), new)
+                    new = propagation.carried(since, old, settle)
         made = others | {here: new}
         wanted = [r for r in bases if r in self.only and r != here]
         older = [r for r in wanted if versions.numbers(r) < versions.numbers(here)]
         refused: dict[str, str] = {}
         for onward in (older[::-1], wanted[len(older) :]):
-            more, unported = carrying.spread(Revised(old, new), onward, others, bases, settle)
+            more, unported = propagation.spread(Revised(old, new), onward, others, bases, settle)
             made, refused = made | more, refused | unported
         if refused:
             saved.notes.append(f"not ported to {_listed(refused)}: `edit` one to see the conflict")
@@ -214,7 +214,7 @@ class _Saving:
     def _alone(self, fix: Fix, edited: Port, base: Snapshot) -> Port:
         """Without the unrelated fixes whose commits come first in the work tree."""
         try:
-            return carrying.rebased(edited, base)
+            return propagation.rebased(edited, base)
         except Unmerged as error:
             rivals = [
                 other.name
@@ -268,7 +268,7 @@ class _Saving:
 
 def _merges(port: Port, fix: Fix, catalog: Catalog) -> bool:
     with suppress(Unmerged, ConflictError):
-        return bool(carrying.rebased(port, ports.base_of(fix, port.release, catalog)))
+        return bool(propagation.rebased(port, ports.base_of(fix, port.release, catalog)))
     return False
 
 

@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 
 from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.diffs import IMPORTS, FileDiff, Hunk, split_lines
-from torch_overlay.planning import applying, code
+from torch_overlay.planning import code, file_patcher
 
 Sides = tuple[bytes | None, bytes | None]  # a base, and that base with the patch
 
@@ -19,20 +19,20 @@ def rebuilt(diff: FileDiff, content: bytes | None) -> Sides:
     if diff.creates or diff.deletes or content is None:
         before, after = b"".join(h.before for h in hunks), b"".join(h.after for h in hunks)
         return None if diff.creates else before, None if diff.deletes else after
-    lines = split_lines(applying.plain(content))
+    lines = split_lines(file_patcher.plain(content))
     base, patched = _rebuilt(lines, hunks, _places(lines, hunks))
     names = replace(diff, hunks=tuple(hunk for hunk in diff.hunks if hunk.scope == IMPORTS))
-    return base, applying.apply(names, patched).content
+    return base, file_patcher.apply(names, patched).content
 
 
 def is_clear(diff: FileDiff, content: bytes) -> bool:
     """Whether each hunk has one clear place."""
-    return None not in _places(split_lines(applying.plain(content)), _placed_hunks(diff))
+    return None not in _places(split_lines(file_patcher.plain(content)), _placed_hunks(diff))
 
 
 def is_misplaced(diff: FileDiff, content: bytes) -> bool:
     """Whether a hunk fits to the letter only in a sibling of the function that it is meant for."""
-    lines = split_lines(applying.plain(content))
+    lines = split_lines(file_patcher.plain(content))
     for hunk in _placed_hunks(diff):
         if _exact_starts(lines, hunk) and not _own_starts(lines, hunk):
             return True

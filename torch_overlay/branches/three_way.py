@@ -8,14 +8,14 @@ from torch_overlay.branches import entries, siblings, undefined
 from torch_overlay.branches.entries import Entries
 from torch_overlay.errors import ConflictError, OverlayError
 from torch_overlay.patchset import commit_messages
-from torch_overlay.planning import applying
+from torch_overlay.planning import file_patcher
 from torch_overlay.planning.trees import FolderTree
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import writing
+from torch_overlay.targets.checkout import committer
 
 _MARKER = re.compile(rb"^(<{7}|>{7})( |\r?$)", re.M)
 # A recorded resolution would pick a side unasked.
-_TRIAL = writing.NO_HOOKS | {"commit.gpgSign": "false", "rerere.enabled": "false"}
+_TRIAL = committer.NO_HOOKS | {"commit.gpgSign": "false", "rerere.enabled": "false"}
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def leave_in_progress(git: Git, proposal: Proposal) -> None:
 def _aside(git: Git, proposal: Proposal) -> str:
     """The change as a commit on no branch."""
     author = dict(proposal.author)
-    if not author and (user := writing.user_of(git)):
+    if not author and (user := committer.user_of(git)):
         name, _, address = user.removesuffix(">").partition(" <")
         author = entries.authorship(name, address, "")
     base = entries.commit(git, proposal.parent, proposal.base, "Base", author)
@@ -71,8 +71,8 @@ def _mark_siblings(git: Git, proposal: Proposal) -> bool:
             continue
         sides = [entries.content(git, each) for each in (base, new, ours[path])]
         sides.append(FolderTree(git.folder).read(path))
-        if text := siblings.marked(*(applying.plain(side or b"") for side in sides)):
-            writing.write(git.folder, writing.with_local_line_ends(git.folder, {path: text}))
+        if text := siblings.marked(*(file_patcher.plain(side or b"") for side in sides)):
+            committer.write(git.folder, committer.with_local_line_ends(git.folder, {path: text}))
             entries.put_in_conflict(git, path, [base, ours[path], new])
             is_marked = True
     return is_marked
@@ -149,7 +149,7 @@ def conclude(git: Git, since: str, command: str) -> None:
                 f"the resolution in {git.folder} keeps nothing of {name}",
                 f"To go without it, run `{command} --skip`. `{command} --abort` drops everything.",
             )
-        writing.commit(git, name, message)
+        committer.commit(git, name, message)
     elif git.text("status", "--porcelain", "--untracked-files=no"):
         raise ConflictError(
             f"{git.folder} has uncommitted changes",

@@ -9,11 +9,11 @@ from functools import cache
 
 from ruff import find_ruff_bin
 
-from torch_overlay.authoring import ports, sources, storing
+from torch_overlay.authoring import fix_files, ports, sources
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix
-from torch_overlay.planning import plan, stacking
+from torch_overlay.planning import patch_stack, plan
 from torch_overlay.planning.plan import Plan, State
 from torch_overlay.planning.trees import ChangedTree, FolderTree, Tree
 
@@ -58,7 +58,7 @@ def problems_in_files(catalog: Catalog, chosen: Sequence[Fix]) -> Iterator[str]:
         served = {r: port for r in versions.RELEASES if (port := ports.stored(fix, r, catalog))}
         if not served:
             yield f"{fix.name} fits no release"
-        elif storing.stored(fix, served, catalog).files != storing.present(fix):
+        elif fix_files.stored(fix, served, catalog).files != fix_files.present(fix):
             redo = f"run `edit {list(served)[-1]} {fix.name}`, then `save`"
             yield f"{fix.folder} is not what `save` writes: {redo}"
 
@@ -93,7 +93,7 @@ def once_applied(release: str, tree: Tree, catalog: Catalog, planned: Plan) -> I
                 yield f"{path}: {problem}"
             if gone := sorted(_names(tree.read(path) or b"") - _names(content)):
                 yield f"{path} no longer has {', '.join(gone)}, which programs may import"
-    bare, found = stacking.peel(ChangedTree(tree, planned.changes), catalog)
+    bare, found = patch_stack.peel(ChangedTree(tree, planned.changes), catalog)
     if set(found) != {step.key for step in planned.steps}:
         yield f"is then seen as {sorted(found)}"
     elif any(bare.read(path) != tree.read(path) for path in planned.changes):

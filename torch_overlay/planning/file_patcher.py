@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.diffs import IMPORTS, Edit, FileDiff, Hunk
-from torch_overlay.planning import code, imports, locating, scopes
+from torch_overlay.planning import code, hunk_search, imports, scopes
+from torch_overlay.planning.hunk_search import Neighbours
 from torch_overlay.planning.imports import Binding
-from torch_overlay.planning.locating import Neighbours
 
 _BOM = b"\xef\xbb\xbf"
 SIGN_WEIGHT = 20  # an import that tells variants apart counts as this many lines of context
@@ -112,14 +112,14 @@ def _places(
             places += [(None, edit) for edit in hunk.edits]
             absent += absent_signs(hunk, text)
             continue
-        exact = [at for at in locating.exactly(text, hunk) if at >= done]
+        exact = [at for at in hunk_search.exactly(text, hunk) if at >= done]
         if strict or len(exact) > 1:
             exact = [at for at in exact if in_scope(hunk.scope, at)]
         if strict and len(exact) > 1:  # a sibling had the patched lines all along
             exact = [at for at in exact if text.count(b"\n", 0, at) + 1 == hunk.old_start] or exact
         for edit in hunk.edits:
             found = [at + sum(map(len, edit.above)) for at in exact]
-            if not exact and (found := locating.loosely(text, hunk, edit, neighbours)):
+            if not exact and (found := hunk_search.loosely(text, hunk, edit, neighbours)):
                 scope = mailbox.scope_of(edit.above) or hunk.scope
                 found = [at for at in found if at >= done and in_scope(scope, at)]
             problem = f"fits in {len(found)} places" if found else "does not match"
@@ -131,7 +131,7 @@ def _places(
             places.append((found[0] if len(found) == 1 else None, edit))
             done = found[0] + len(edit.old) if len(found) == 1 else done
         if not exact:
-            absent += _DRIFT + sum(not locating.has(text, line) for line in hunk.old_lines)
+            absent += _DRIFT + sum(not hunk_search.has(text, line) for line in hunk.old_lines)
     return places, absent
 
 

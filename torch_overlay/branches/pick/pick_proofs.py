@@ -10,14 +10,14 @@ from torch_overlay.branches.pick.changes import Change
 from torch_overlay.patchset import catalog as catalogs
 from torch_overlay.planning.trees import ChangedTree
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import layering
+from torch_overlay.targets.checkout import python_layer
 from torch_overlay.targets.checkout.git_trees import CommitTree, read_any
 from torch_overlay.targets.install.installed import reading
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.targets.target import Layer
-from torch_overlay.verify import rules, running, torch_suite
+from torch_overlay.verify import rules, suite_runner, torch_suite
 from torch_overlay.verify.results import CaseResult, Run, Verdict
-from torch_overlay.verify.running import Job, Runner, Settings
+from torch_overlay.verify.suite_runner import Job, Runner, Settings
 
 _HELPERS = "torch/testing/"
 
@@ -45,7 +45,7 @@ def prove(
 ) -> list[Showing]:
     """`changes` have their commits on a topic branch."""
     catalog = catalogs.load()
-    with reading(torch) as installed, running.runner(torch, catalog, settings) as runner:
+    with reading(torch) as installed, suite_runner.runner(torch, catalog, settings) as runner:
         stock = installed.bare(catalog)
         return [_prove(git, group, stock, runner, settings) for group in _groups(git, changes)]
 
@@ -83,12 +83,12 @@ def _prove(
     git: Git, group: tuple[Change, ...], stock: ChangedTree, runner: Runner, settings: Settings
 ) -> Showing:
     old, new = (CommitTree(git, each) for each in (f"{group[0].commit}^", group[-1].commit))
-    layer = layering.lay(new, stock, allow_mismatch=settings.allow_mismatch)
+    layer = python_layer.lay(new, stock, allow_mismatch=settings.allow_mismatch)
     chosen = selections(git, old.commit, new.commit)
     if not chosen:
         return Showing(group, Verdict.UNTESTED, "it adds or alters no test", layer=layer)
     # The helpers of the tests are the same on both sides, like the tests.
-    without = layering.lay(old, stock, allow_mismatch=settings.allow_mismatch).changes
+    without = python_layer.lay(old, stock, allow_mismatch=settings.allow_mismatch).changes
     without = {path: text for path, text in without.items() if not path.startswith(_HELPERS)}
     without |= {path: text for path, text in layer.changes.items() if path.startswith(_HELPERS)}
     files = {torch_suite.runnable(path): selection for path, selection in chosen.items()}

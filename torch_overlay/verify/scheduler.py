@@ -11,12 +11,12 @@ from itertools import chain
 
 from torch_overlay.patchset.catalog import is_shipped
 from torch_overlay.patchset.fixes import Fix, selects
-from torch_overlay.planning import plan, stacking
+from torch_overlay.planning import patch_stack, plan
 from torch_overlay.planning.plan import State, Status
 from torch_overlay.planning.trees import ChangedTree, changes_between
 from torch_overlay.targets.target import Subject
 from torch_overlay.verify.results import Run
-from torch_overlay.verify.running import EVERYTHING, Job, Runner, Settings
+from torch_overlay.verify.suite_runner import EVERYTHING, Job, Runner, Settings
 
 View = frozenset[tuple[str, bytes | None]]  # changes against the install as it is
 Runs = dict[View, Run]
@@ -117,7 +117,7 @@ def _passes(*fixes: Fix, ours: int = 2) -> dict[str, int]:
 
 def schedule(subject: Subject, chosen: Sequence[Fix], settings: Settings) -> Schedule:
     catalog = subject.catalog
-    peeled, _ = stacking.peel(subject.actual, catalog)
+    peeled, _ = patch_stack.peel(subject.actual, catalog)
     bare = ChangedTree(subject.torch.tree, {**subject.actual.changes, **peeled.changes})
     made = Schedule(
         subject,

@@ -22,7 +22,7 @@ from torch_overlay.system import atomic, console, handover
 from torch_overlay.targets.install.transaction import digest
 from torch_overlay.targets.interpreter import Interpreter
 from torch_overlay.targets.view import views
-from torch_overlay.verify import lending, torch_suite
+from torch_overlay.verify import loans, torch_suite
 from torch_overlay.verify.results import CaseResult, Run, tally
 
 EVERYTHING = ("*",)
@@ -77,7 +77,7 @@ class Runner:
         self, target: Interpreter, catalog: Catalog, settings: Settings, folder: Path
     ) -> None:
         self._target, self._settings, self._folder = target, settings, folder
-        self._loan = lending.lend(catalog, folder)
+        self._loan = loans.lend(catalog, folder)
         gpus = 0 if settings.jobs else self._count_gpus()
         self.width = settings.jobs or default_width(os.cpu_count() or 1, gpus)
         # One for all the views, so that the order of a set cannot pass for a patch's effect.
@@ -185,7 +185,7 @@ class Runner:
         }
 
     def _variables(self, job: Job) -> dict[str, str]:
-        variables = lending.variables(self._loan, os.environ)
+        variables = loans.variables(self._loan, os.environ)
         variables.setdefault("PYTHONHASHSEED", self._hash_seed)
         variables["TORCHINDUCTOR_CACHE_DIR"] = str(self._folder / "inductor")
         # Either way, no bytecode is written into the target.

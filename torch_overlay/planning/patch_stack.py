@@ -10,9 +10,9 @@ from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.diffs import IMPORTS, FileDiff
 from torch_overlay.patchset.fixes import Patch, Variant
-from torch_overlay.planning import applying, detection, imports, locating, names, near_misses
-from torch_overlay.planning.applying import Misfit, Placed
-from torch_overlay.planning.locating import Neighbours
+from torch_overlay.planning import detection, file_patcher, hunk_search, imports, names, near_misses
+from torch_overlay.planning.file_patcher import Misfit, Placed
+from torch_overlay.planning.hunk_search import Neighbours
 from torch_overlay.planning.stock import is_stock
 from torch_overlay.planning.trees import ChangedTree, Changes, Tree, version_of
 
@@ -64,7 +64,7 @@ class PatchStack:
         for diff in variant.diffs:
             if content := after[diff.path]:
                 others = neighbours_in(diff.path, self.on.values())
-                after[diff.path] = applying.with_imports_kept(diff, content, others)
+                after[diff.path] = file_patcher.with_imports_kept(diff, content, others)
         self.changes |= after
         self.on[key] = variant
         return after
@@ -134,21 +134,21 @@ def _is_a_part(tree: Tree, variant: Variant, variants: Sequence[Variant]) -> boo
 def _unapplied(tree: Tree, variant: Variant) -> Iterator[bool]:
     """For each hunk, whether its old lines stand in the tree exactly."""
     for diff in variant.diffs:
-        text = applying.plain(tree.read(diff.path) or b"")
-        yield from (bool(locating.exactly(text, h)) for h in diff.hunks if h.scope != IMPORTS)
+        text = file_patcher.plain(tree.read(diff.path) or b"")
+        yield from (bool(hunk_search.exactly(text, h)) for h in diff.hunks if h.scope != IMPORTS)
 
 
 def resemblance(tree: Tree, variant: Variant) -> int:
     """By the context alone, which is the same with any part of the patch on."""
     absent = 0
     for diff in variant.diffs:
-        text = applying.plain(tree.read(diff.path) or b"")
+        text = file_patcher.plain(tree.read(diff.path) or b"")
         for hunk in diff.hunks:
             if hunk.scope == IMPORTS:
-                absent += applying.absent_signs(hunk, text)
+                absent += file_patcher.absent_signs(hunk, text)
                 continue
             context = (line[1:] for line in hunk.lines if line[:1] == b" ")
-            absent += sum(not locating.has(text, line) for line in context)
+            absent += sum(not hunk_search.has(text, line) for line in context)
     return context_size(variant) - 2 * absent
 
 
@@ -156,7 +156,7 @@ def name_problem(patched: Tree, variant: Variant, variants: Sequence[Variant]) -
     """Why the variant's lines would not do in that tree what they say. Empty if they would."""
     alternatives = [diff for other in variants if other is not variant for diff in other.diffs]
     for diff in variant.diffs:
-        text = applying.plain(patched.read(diff.path) or b"")
+        text = file_patcher.plain(patched.read(diff.path) or b"")
         if name := names.shadowed(diff, text):
             return f"{diff.path}: the patch brings `{name}`, and the file has another of that name"
         if name := names.unbound(diff, text, alternatives):
@@ -283,7 +283,8 @@ def _has_effect(file: Placed) -> bool:
 def context_size(variant: Variant) -> int:
     """The most evidence that a tree can give for the variant."""
     return sum(
-        (len(hunk.lines) - hunk.changed) * (applying.SIGN_WEIGHT if hunk.scope == IMPORTS else 1)
+        (len(hunk.lines) - hunk.changed)
+        * (file_patcher.SIGN_WEIGHT if hunk.scope == IMPORTS else 1)
         for diff in variant.diffs
         for hunk in diff.hunks
     )
@@ -296,7 +297,7 @@ def _put(tree: Tree, variant: Variant, others: Iterable[Variant]) -> dict[str, b
 
 def _place(tree: Tree, diff: FileDiff, neighbours: Neighbours, *, off: bool) -> Placed:
     content = tree.read(diff.path)
-    return applying.apply(diff.reversed if off else diff, content, neighbours, strict=off)
+    return file_patcher.apply(diff.reversed if off else diff, content, neighbours, strict=off)
 
 
 def neighbours_in(path: str, others: Iterable[Variant]) -> Neighbours:

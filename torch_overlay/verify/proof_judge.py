@@ -6,8 +6,8 @@ from dataclasses import replace
 from torch_overlay.patchset.fixes import Fix
 from torch_overlay.verify import opt_in, rules
 from torch_overlay.verify.results import Finding, Report, Verdict
-from torch_overlay.verify.running import EVERYTHING
-from torch_overlay.verify.scheduling import Runs, Schedule
+from torch_overlay.verify.scheduler import Runs, Schedule
+from torch_overlay.verify.suite_runner import EVERYTHING
 
 Spoiled = dict[str, str]  # what became of each test that went wrong
 

@@ -9,7 +9,7 @@ from torch_overlay.authoring.ports import Port
 from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.diffs import FileDiff, Sign, with_signs
 from torch_overlay.patchset.fixes import Variant
-from torch_overlay.planning import imports, stacking
+from torch_overlay.planning import imports, patch_stack
 
 _CONTEXTS = (mailbox.CONTEXT, 8, 30)  # more lines only where the usual ones mislead the planner
 _MOST_SIGNS = 12
@@ -170,13 +170,13 @@ def _misled(found: Sequence[Form]) -> Iterator[str]:
         patch = tuple(form.variant(index) for form in found)
         for form in found:
             for port in form.ports:
-                if not _gives(stacking.preferred(patch, port.release), port, index):
+                if not _gives(patch_stack.preferred(patch, port.release), port, index):
                     yield port.release
 
 
 def _gives(variants: Sequence[Variant], port: Port, index: int) -> bool:
     """Whether the variants that the planner would take go on and come off as they should."""
     before, after = port.patches[index]
-    on = stacking.best(port.trees[index], variants, (), off=False)
-    off = stacking.best(port.trees[index + 1], variants, (), off=True)
+    on = patch_stack.best(port.trees[index], variants, (), off=False)
+    off = patch_stack.best(port.trees[index + 1], variants, (), off=True)
     return bool(on and off and on[1] == after and off[1] == before)
