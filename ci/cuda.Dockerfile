@@ -1,4 +1,4 @@
-# torch-overlay on NVIDIA's PyTorch image. Build from the repository's root; see docs/ci.md.
+# torch-overlay on NVIDIA's PyTorch image. Build from the repository's root; see docs/guide/ci.md.
 ARG BASE=nvcr.io/nvidia/pytorch:25.10-py3
 FROM ${BASE}
 

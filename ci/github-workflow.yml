@@ -1,4 +1,4 @@
-# Copy to .github/workflows/torch-overlay.yml in your fork of PyTorch. See docs/ci.md.
+# Copy to .github/workflows/torch-overlay.yml in your fork of PyTorch. See docs/guide/ci.md.
 name: torch-overlay
 
 on:
@@ -93,7 +93,7 @@ jobs:
     #
     # This `if` does NOT protect your machines: a pull request runs its own copy of this file, and
     # can ask for any runner that the repository may use. So the runners are taken from a group,
-    # which you must limit to this workflow on your release branches. See docs/ci.md.
+    # which you must limit to this workflow on your release branches. See docs/guide/ci.md.
     needs: without-a-gpu
     if: >-
       vars.GPU_DEVICES != '' && needs.without-a-gpu.outputs.released == 'true' &&

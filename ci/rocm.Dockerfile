@@ -1,4 +1,4 @@
-# torch-overlay on AMD's PyTorch image. Build from the repository's root; see docs/ci.md.
+# torch-overlay on AMD's PyTorch image. Build from the repository's root; see docs/guide/ci.md.
 ARG BASE=rocm/pytorch:latest
 FROM ${BASE}
 

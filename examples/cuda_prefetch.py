@@ -2,7 +2,7 @@
 
     torch-overlay run --device sim -- torchrun --nproc-per-node 2 examples/cuda_prefetch.py
 
-See docs/cuda-script-on-a-laptop.md, which mends it.
+See docs/guide/cuda-script-on-a-laptop.md, which mends it.
 """
 
 import os

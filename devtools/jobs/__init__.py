@@ -1,1 +1,1 @@
-"""Seeded training jobs, run on stock and on patched torch. docs/generator.md has the rules."""
+"""Seeded training jobs, run on stock and on patched torch. See docs/development/generator.md."""

@@ -1,4 +1,4 @@
-"""Check the patch set on every release, and write docs/support.md.
+"""Check the patch set on every release, and write docs/reference/support.md.
 
 With no step named, it does all three: `sources`, `verify` and `write`.
 """
@@ -14,7 +14,7 @@ from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog, Choice
 from torch_overlay.planning import plan
 
-SUPPORT_PAGE = Path(__file__).parents[2] / "docs" / "support.md"
+SUPPORT_PAGE = Path(__file__).parents[2] / "docs" / "reference" / "support.md"
 
 
 def check_sources(catalog: Catalog, names: Sequence[str], *, quick: bool) -> bool:

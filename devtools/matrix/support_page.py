@@ -1,4 +1,4 @@
-"""Renders docs/support.md from the sources' states and from what `verify` said."""
+"""Renders docs/reference/support.md from the sources' states and from what `verify` said."""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,1 +1,1 @@
-"""The simulated device against the CPU, on the samples that torch ships. See docs/sim.md."""
+"""The simulated device against the CPU, on torch's own samples. See docs/reference/sim.md."""

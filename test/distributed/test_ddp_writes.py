@@ -135,7 +135,9 @@ def test_write_into_a_cast_argument(world, name):
 
     policy = torch.nn.parallel.distributed._MixedPrecision(torch.float64, torch.float64)
     model, _ = ddp_twins(world, lambda: TwoHeads(finish), mixed_precision=policy)
-    getattr(torch, world.device.type).synchronize()  # Stock DDP's cast does not wait (docs/sim.md).
+    getattr(
+        torch, world.device.type
+    ).synchronize()  # Stock DDP's cast does not wait (docs/reference/sim.md).
     states = store.new()
     store.put(states, "seed", seed)
     assert model(ones(world), states) is states, "the write was lost"

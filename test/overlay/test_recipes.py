@@ -1,4 +1,4 @@
-"""The recipes of docs/fleets.md, as they are written there."""
+"""The recipes of docs/guide/fleets.md, as they are written there."""
 
 import os
 import re
@@ -19,7 +19,7 @@ DEMAND = "from torch_overlay import fleet; fleet.require()"
 
 
 def recipe(title):
-    page = (REPO / "docs/fleets.md").read_text()
+    page = (REPO / "docs/guide/fleets.md").read_text()
     return re.search(rf"### {title}\n.*?```\w+\n(.*?)```", page, re.S)[1]
 
 

@@ -1,4 +1,4 @@
-"""docs/support.md follows from the kept results."""
+"""docs/reference/support.md follows from the kept results."""
 
 import shutil
 
@@ -29,7 +29,7 @@ def test_the_page_is_what_the_kept_results_give():
     page = support_page.render(
         catalog.load(), evidence.kept(), evidence.kept(evidence.FOLDERS["sim"])
     )
-    assert (REPO / "docs/support.md").read_text() == page, "run `scripts/matrix write`"
+    assert (REPO / "docs/reference/support.md").read_text() == page, "run `scripts/matrix write`"
 
 
 def test_a_changed_patch_or_test_makes_only_its_own_proof_stale(tmp_path, monkeypatch):

@@ -133,7 +133,7 @@ def _show(args: argparse.Namespace, found: "Explanation") -> None:
     if not best.fix.is_safe:
         console.say(f"It is opt-in. {best.fix.changes}")
     if best.state is State.CONFLICT:
-        console.say("It does not fit this torch as it is: see docs/conflicts.md.")
+        console.say("It does not fit this torch as it is: see docs/guide/conflicts.md.")
 
 
 def _no_match(found: "Explanation") -> str:

@@ -62,7 +62,7 @@ class Catalog:
             if depths[name] > LONGEST_CHAIN:
                 raise OverlayError(
                     f"the chain of `requires` under {name} is over the limit of {LONGEST_CHAIN}",
-                    "Make one fix of them, as a series of patches: see docs/authoring.md.",
+                    "Make them one fix of several patches: see docs/development/authoring.md.",
                 )
         series: dict[str, Fix] = {}
 
@@ -173,7 +173,7 @@ def load(user_folders: Sequence[Path] = (), *, may_be_empty: bool = False) -> Ca
         if not found and folder != PATCHES and not may_be_empty:
             raise OverlayError(
                 f"{folder} holds no fix",
-                "Each fix is a folder with a fix.toml and patch files: see docs/authoring.md.",
+                "A fix is a folder of fix.toml and patches: see docs/development/authoring.md.",
             )
         if folder is PATCHES:
             fixes += map(folders.load, found)

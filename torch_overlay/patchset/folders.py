@@ -1,4 +1,4 @@
-"""Reads one fix's folder. docs/authoring.md describes the format."""
+"""Reads one fix's folder. docs/development/authoring.md describes the format."""
 
 import os
 import re
@@ -25,7 +25,10 @@ FORMAT = 2
 NAME = re.compile(r"\w[\w.-]*")
 LARGEST_FILE = 4 << 20
 _USUAL_FILE = 64 << 10  # a read sets aside room for all that it asks for
-_RESTORE = "Nothing was changed. Mend the file (see docs/authoring.md), or reinstall its folder."
+_RESTORE = (
+    "Nothing was changed. Mend the file (see docs/development/authoring.md), "
+    "or reinstall its folder."
+)
 _NUMBERED = re.compile(r"(?:v\d+-)?(\d+)(?:[-_].*)?")  # as `git format-patch` names a series
 _COVER_LETTER = re.compile(r"(v\d+-)?0+-cover-letter")
 

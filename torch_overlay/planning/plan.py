@@ -24,7 +24,7 @@ from torch_overlay.planning.trees import (
     version_of,
 )
 
-_WAY_OUT = "Leave it out with --exclude, or see docs/conflicts.md."
+_WAY_OUT = "Leave it out with --exclude, or see docs/guide/conflicts.md."
 _MERGED = "merged with local changes"
 _EARLIER = "outdated: an earlier revision is applied"
 _IN_PART = "part of the patch is there: it was edited, or is another revision"
@@ -116,7 +116,7 @@ class Plan:
                 *(f"patched: {path}" for path in files),
                 "Nothing was changed. `apply` replaces them in an install that it patched, unless "
                 "its files were edited. Otherwise undo them with git or start from a stock torch: "
-                "see docs/conflicts.md.",
+                "see docs/guide/conflicts.md.",
             )
 
     def refuse_conflicts(self, version: str, way_out: str = _WAY_OUT) -> None:

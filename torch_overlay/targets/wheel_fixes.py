@@ -1,4 +1,4 @@
-"""The list of fixes that a patched wheel carries in its .dist-info. See docs/install.md."""
+"""The list of fixes that a patched wheel carries in its .dist-info. See docs/guide/install.md."""
 
 import hashlib
 import json

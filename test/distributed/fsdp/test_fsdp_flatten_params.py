@@ -36,7 +36,7 @@ sees_rearranged_views = needs_release((2, 6), "only a change of storage is writt
 
 @pytest.fixture(autouse=True)
 def ordered_writeback(world, monkeypatch):
-    """Stock FSDP1's writeback races with its other streams (docs/sim.md). That is not at issue."""
+    """Stock FSDP1's writeback races with its other streams. That is not at issue here."""
     if world.device.type == "cpu":
         return
     handle = find("FlatParamHandle", "torch.distributed.fsdp._runtime_utils")

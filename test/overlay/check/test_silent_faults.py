@@ -1,4 +1,4 @@
-"""The faults of the catalog that docs/check.md says `check` finds. Their fixes end the findings."""
+"""The faults that docs/guide/check.md says `check` finds. Their fixes end the findings."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Follow docs/harness.md in another project, with the package installed from a wheel."""
+"""Follow docs/reference/harness.md in another project, with the package installed from a wheel."""
 
 import re
 import shlex
@@ -7,7 +7,7 @@ from .project import ROOT, Project
 
 
 def test_the_example_works_as_written(tmp_path, torch_python, from_a_wheel):
-    page = (ROOT / "docs/harness.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/harness.md").read_text(encoding="utf-8")
     project = Project(tmp_path, torch_python)
     project.variables["PYTHONPATH"] = str(from_a_wheel)
     del project.variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]

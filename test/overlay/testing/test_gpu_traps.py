@@ -20,7 +20,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch_overlay.testing import releases, twins
-from torch_overlay.testing.devices import sharing
+from torch_overlay.testing.devices import shared_gpu
 from torch_overlay.testing.standins import gloo_probe
 
 torch.set_float32_matmul_precision("high")

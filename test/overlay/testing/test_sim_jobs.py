@@ -11,7 +11,7 @@ from ..jobs.sandboxes import leave_to_write
 
 JOBS = Path(__file__).with_name("cuda_jobs")
 EXAMPLE = REPO / "examples/cuda_prefetch.py"
-GUIDE = REPO / "docs/cuda-script-on-a-laptop.md"
+GUIDE = REPO / "docs/guide/cuda-script-on-a-laptop.md"
 TORCHRUN = ["torchrun", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
 TORCHRUN += ["--local-addr=127.0.0.1"]
 

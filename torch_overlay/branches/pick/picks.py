@@ -165,10 +165,10 @@ class Pick(BranchWork[PickOutcome]):
         ]
         left_off = {fix.name for fix in self.catalog.with_dependants(unfit)}
         fitting = [fix for fix in fixes if fix.name not in left_off]
-        committer = Committer(git, self.branch, self._had_tests(git))
+        steps = Committer(git, self.branch, self._had_tests(git))
         for step in history.plan_for(CommitTree(git, head.commit), self.catalog, fitting).steps:
             scratch.include([*step.after, *fork_checks.carried(step.fix, step.index, head.read)])
-            committer.commit_step(step)
+            steps.commit_step(step)
         self.outcome.put_back = history.fixes_in(git, f"{head.commit}..HEAD")[::-1]
         if missing := ", ".join(fix.name for fix in fixes if fix.name in left_off):
             self.outcome.notes.append(
@@ -254,8 +254,8 @@ class Pick(BranchWork[PickOutcome]):
             message = _with_trailer(message, f"(cherry picked from commit {change.origin})")
         if self.request.signoff:
             self._require_writable()
-            committer = git.text("var", "GIT_COMMITTER_IDENT").rpartition(">")[0]
-            message = _with_trailer(message, f"Signed-off-by: {committer}>")
+            identity = git.text("var", "GIT_COMMITTER_IDENT").rpartition(">")[0]
+            message = _with_trailer(message, f"Signed-off-by: {identity}>")
         return f"{message}\n"
 
 

@@ -70,7 +70,7 @@ def refuse_outdated(statuses: Sequence[Status], version: str) -> None:
             f"this branch of torch {version} has outdated fixes",
             *(f"{status.fix.name}: {status.detail}" for status in outdated),
             "Nothing was changed. `backport --refresh` replaces those that have a commit in this "
-            "clone's history. For any other, see docs/conflicts.md.",
+            "clone's history. For any other, see docs/guide/conflicts.md.",
         )
 
 

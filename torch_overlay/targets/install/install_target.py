@@ -118,7 +118,7 @@ def _about_staying(installed: Installed, staying: Sequence[str], choice: Choice)
         raise ConflictError(
             f"cannot leave {', '.join(excluded)} out of the view: torch was edited since `apply`",
             *(str(installed.target.root / path) for path in sorted(installed.edited)),
-            "Nothing was run. Undo the edit or reinstall torch: see docs/conflicts.md.",
+            "Nothing was run. Undo the edit or reinstall torch: see docs/guide/conflicts.md.",
         )
     if not staying:
         return []

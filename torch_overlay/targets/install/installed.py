@@ -289,7 +289,8 @@ class Installed:
             raise ConflictError(
                 "refusing to overwrite what was edited since `apply`",
                 *(str(self.target.root / path) for path in edited),
-                "Nothing was changed. Undo the edit or reinstall torch: see docs/conflicts.md.",
+                "Nothing was changed. Undo the edit or reinstall torch: "
+                "see docs/guide/conflicts.md.",
             )
 
 

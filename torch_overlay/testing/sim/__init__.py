@@ -1,1 +1,1 @@
-"""A simulated accelerator that checks the order of its streams. See docs/sim.md."""
+"""A simulated accelerator that checks the order of its streams. See docs/reference/sim.md."""

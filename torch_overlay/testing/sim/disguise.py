@@ -1,4 +1,4 @@
-"""Make the simulated device pass for CUDA in a process of a job. See docs/sim-jobs.md."""
+"""Make the simulated device pass for CUDA in a process of a job. See docs/reference/sim-jobs.md."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """Stand-ins that let the real FSDP code of old releases run on CPU tensors.
 
-They replace what lies under FSDP, never FSDP itself. See docs/stand-in.md.
+They replace what lies under FSDP, never FSDP itself. See docs/reference/stand-in.md.
 """
 
 from collections.abc import Callable

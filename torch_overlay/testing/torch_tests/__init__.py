@@ -1,1 +1,1 @@
-"""Runs PyTorch's own distributed tests, unchanged, on our ranks. See docs/torch-tests.md."""
+"""Runs PyTorch's own tests, unchanged, on our ranks. See docs/reference/torch-tests.md."""
