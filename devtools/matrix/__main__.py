@@ -3,12 +3,14 @@
 With no step named, it does all three: `sources`, `verify` and `write`.
 """
 
+import argparse
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
 from devtools import envs, script
-from devtools.matrix import evidence, plain_tools, refreshing, source_check, support_page
+from devtools.matrix import evidence, plain_tools, source_check, support_page
+from devtools.matrix.proofs import Proofs
 from torch_overlay.patchset import catalog as catalogs
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog, Choice
@@ -43,48 +45,19 @@ def check_sources(catalog: Catalog, names: Sequence[str], *, quick: bool) -> boo
     return not problems
 
 
-def verify(
-    catalog: Catalog,
-    names: Sequence[str],
-    flags: Sequence[str],
-    *,
-    fresh: bool,
-    keep: bool,
-    device: str = "cpu",
-) -> list[evidence.Evidence]:
+def verify(catalog: Catalog, args: argparse.Namespace) -> bool:
     """One release at a time."""
-    results, folder = [], evidence.FOLDERS[device]
-    for release in [envs.build_for(name) for name in names] or envs.CONDA_BUILDS:
-        kept = None if fresh else evidence.kept(folder).get(release)
-        found = refreshing.refreshed(release, catalog, kept, device, flags)
-        if keep:
-            evidence.keep(release, found, folder)
-        results.append(found)
-    return results
-
-
-def prove_the_rest(
-    catalog: Catalog, results: Sequence[evidence.Evidence], release: str, *, fresh: bool
-) -> bool:
-    """Whether each fix is proven: by the results, a kept one that holds, or on this release."""
-    statuses = plan.make(source_check.stock(envs.build_for(release)), catalog).statuses
-    needed = {status.fix.name for status in statuses if status.state is plan.State.NEEDED}
-    left = _unproven(catalog, results)
-    unkept = [name for name in left if not evidence.proves(catalog, catalog.get(name))]
-    if here := [name for name in (left if fresh else unkept) if name in needed]:
-        results = verify(catalog, [release], ["--quick", *here], fresh=True, keep=False)
-        if not evidence.is_good(results[0]):
-            return False
-        unkept = [name for name in _unproven(catalog, results) if name in unkept]
-    for name in unkept:
+    proofs = Proofs(catalog, keeps_results=not args.no_record)
+    for name in args.names or envs.CONDA_BUILDS:
+        proofs.verify(envs.build_for(name), args.device, ["--each"] * args.each)
+    if not args.rest_on:
+        return proofs.is_good
+    for place in args.rest_on:
+        name, _, device = place.partition(":")
+        proofs.verify_the_rest(envs.build_for(name), device or "cpu")
+    for name in proofs.unproven:
         print(f"FAILED {name} was not proven on any release")
-    return not unkept
-
-
-def _unproven(catalog: Catalog, results: Sequence[evidence.Evidence]) -> list[str]:
-    entries = (entry for found in results for entry in found["fixes"].items())
-    proven = {name for name, entry in entries if entry["verdict"] == "proven"}
-    return [name for name in catalog.names if name not in proven]
+    return proofs.is_good and not proofs.unproven
 
 
 def write(catalog: Catalog) -> None:
@@ -101,13 +74,15 @@ def main() -> int:
     parser = script.parser("matrix", __doc__)
     parser.add_argument("step", nargs="?", choices=("sources", "verify", "write"))
     parser.add_argument("names", nargs="*", help="fixes for `sources`, releases for `verify`")
-    parser.add_argument("--fresh", action="store_true", help="verify again; do not resume")
     parser.add_argument("--quick", action="store_true", help="try each variant alone only once")
     parser.add_argument("--each", action="store_true", help="pass --each to verify")
     parser.add_argument("--device", choices=evidence.FOLDERS, default="cpu", help="default: cpu")
     parser.add_argument("--no-record", action="store_true", help="leave the kept results alone")
     parser.add_argument(
-        "--rest-on", metavar="RELEASE", help="prove there each fix that the others did not"
+        "--rest-on",
+        metavar="RELEASE[:sim]",
+        action="append",
+        help="prove the other fixes there, and fail if one is left; may be repeated",
     )
     args = parser.parse_intermixed_args()
     catalog = catalogs.load()
@@ -115,18 +90,7 @@ def main() -> int:
         catalog, args.names, quick=args.quick
     )
     if good and args.step in (None, "verify"):
-        flags = ["--each"] * args.each
-        results = verify(
-            catalog,
-            args.names,
-            flags,
-            fresh=args.fresh,
-            keep=not args.no_record,
-            device=args.device,
-        )
-        good = all(map(evidence.is_good, results))
-        if good and args.rest_on:
-            good = prove_the_rest(catalog, results, args.rest_on, fresh=args.fresh)
+        good = verify(catalog, args)
     if good and args.step in (None, "write"):
         write(catalog)
     return 0 if good else 1

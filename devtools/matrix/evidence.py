@@ -1,4 +1,4 @@
-"""What `verify` said of each build, kept in the repository with what it was said about."""
+"""What `verify` said of each build, kept for the support page. No check relies on it."""
 
 import hashlib
 import json
@@ -16,7 +16,6 @@ from torch_overlay.system import atomic
 
 FOLDER = Path(__file__).with_name("results")
 FOLDERS = {"cpu": FOLDER, "sim": FOLDER / "sim"}
-GOOD = {"proven", "not-needed"}
 _KIT = Path(__file__).parents[2] / "torch_overlay" / "testing"
 
 Evidence = dict[str, Any]
@@ -25,23 +24,23 @@ Evidence = dict[str, Any]
 def record(release: str, catalog: Catalog, verified: dict[str, Any]) -> Evidence:
     """From the JSON of `verify`. Nothing of the machine that ran it is kept."""
     seen, suite = verified["environment"], verified["suite"]
+    statuses = plan.make(source_check.stock(release), catalog).statuses
+    needed = {status.fix.name for status in statuses if status.state is plan.State.NEEDED}
+    fixes = {}
+    for entry in verified["fixes"]:
+        name, verdict = entry["name"], entry["verdict"]
+        if name in needed or verdict != "not-needed":  # The sources tell of the others.
+            fixes[name] = f"{verdict} {mark(release, catalog, catalog.get(name))}"
     return {
         "build": verified["torch"]["version"],
         "python": versions.minor(seen["python"]),
-        **{key: seen[key] for key in ("devices", "backend", "standin")},
-        "suite": suite and {"after": suite["after"]},
-        "ran_with": marks(release, catalog),
-        "fixes": verdicts(release, catalog, verified),
-    }
-
-
-def verdicts(release: str, catalog: Catalog, verified: dict[str, Any]) -> dict[str, Any]:
-    return {
-        entry["name"]: {
-            "verdict": entry["verdict"],
-            "ran_with": marks(release, catalog, catalog.get(entry["name"])),
-        }
-        for entry in verified["fixes"]
+        "devices": ", ".join([*seen["devices"], seen["backend"]]),
+        "standin": ", ".join(seen["standin"]),
+        "suite": ", ".join(f"{n} {name}" for name, n in suite["after"].items() if n)
+        if suite
+        else "",
+        "ran_with": mark(release, catalog),
+        "fixes": fixes,
     }
 
 
@@ -54,33 +53,16 @@ def kept(folder: Path = FOLDER) -> dict[str, Evidence]:
     return {path.stem: json.loads(path.read_bytes()) for path in paths}
 
 
-def is_stale(release: str, catalog: Catalog, evidence: Evidence, fix: Fix | None = None) -> bool:
-    """Whether the patches or tests have changed since: those of the fix, or else any."""
-    entry = evidence["fixes"][fix.name] if fix else evidence
-    return entry["ran_with"] != marks(release, catalog, fix)
+def verdict(release: str, catalog: Catalog, evidence: Evidence, fix: Fix) -> str | None:
+    """It is "stale" if the fix's patch or tests have changed since, and None if it was not run."""
+    if fix.name not in evidence["fixes"]:
+        return None
+    said, ran_with = evidence["fixes"][fix.name].split()
+    return said if ran_with == mark(release, catalog, fix) else "stale"
 
 
-def proves(catalog: Catalog, fix: Fix) -> bool:
-    """Whether some kept result proves the fix as it is now."""
-    return any(
-        found["fixes"].get(fix.name, {}).get("verdict") == "proven"
-        and not is_stale(release, catalog, found, fix)
-        for folder in FOLDERS.values()
-        for release, found in kept(folder).items()
-    )
-
-
-def has_failures(evidence: Evidence) -> bool:
-    return bool(evidence["suite"] and evidence["suite"]["after"]["failed"])
-
-
-def is_good(evidence: Evidence) -> bool:
-    said = {entry["verdict"] for entry in evidence["fixes"].values()}
-    return said <= GOOD and not has_failures(evidence)
-
-
-def marks(release: str, catalog: Catalog, fix: Fix | None = None) -> dict[str, str]:
-    """Digests of the patches and the tests: those of the fix, or else all."""
+def mark(release: str, catalog: Catalog, fix: Fix | None = None) -> str:
+    """A digest of the patches and the tests: those of the fix, or else all."""
     changes = plan.make(source_check.stock(release), catalog, [fix] if fix else None).changes
     files = [*SUITE.glob("support/*.py"), _KIT / "twins.py", _KIT / "releases.py"]
     patterns = (*fix.guards, *fix.proof_tests) if fix else ("**/test_*.py",)
@@ -90,7 +72,7 @@ def marks(release: str, catalog: Catalog, fix: Fix | None = None) -> dict[str, s
     if carried := fix and fork_checks.file_of(fix):
         tests["carried"] = carried.read_bytes().replace(b"\r\n", b"\n")
     judged = [(fix.proofs, fix.guards)] if fix else []
-    return {"patches": _digest(changes.items()), "tests": _digest([*tests.items(), ("", judged)])}
+    return _digest([*changes.items(), *tests.items(), ("", judged)])
 
 
 def _digest(items: Iterable[tuple[str, object]]) -> str:

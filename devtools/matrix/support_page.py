@@ -83,24 +83,19 @@ def render(
 
 def _word(catalog: Catalog, fix: Fix, state: State, results: Mapping[str, Evidence]) -> str:
     for release, result in results.items():
-        verdict = result["fixes"].get(fix.name, {}).get("verdict")
-        if verdict is None or (verdict == "not-needed" and state is not State.NEEDED):
-            continue
-        if evidence.is_stale(release, catalog, result, fix):
-            return "stale"
-        return "stand-in" if verdict == "proven" and result["standin"] else verdict
+        if verdict := evidence.verdict(release, catalog, result, fix):
+            return "stand-in" if verdict == "proven" and result["standin"] else verdict
     return {State.NEEDED: "fits", State.NOT_APPLICABLE: "n/a"}.get(state, state.value)
 
 
 def _run_row(catalog: Catalog, release: str, result: Evidence) -> list[str]:
-    counts = result["suite"]["after"] if result["suite"] else {}
-    tally = ", ".join(f"{count} {name}" for name, count in counts.items() if count)
+    is_stale = result["ran_with"] != evidence.mark(release, catalog)
     return [
-        result["build"] + " (stale)" * evidence.is_stale(release, catalog, result),
+        result["build"] + " (stale)" * is_stale,
         result["python"],
-        f"{', '.join(result['devices'])}, {result['backend']}",
-        ", ".join(result["standin"]) or "off",
-        tally or "no fix to try",
+        result["devices"],
+        result["standin"] or "off",
+        result["suite"] or "not run",
     ]
 
 
