@@ -1,8 +1,6 @@
 """A wheel as a source tree, and a patched copy of it, written as a stream."""
 
-import copy
 import hashlib
-import os
 import re
 import struct
 import zipfile
@@ -34,7 +32,11 @@ class Wheel:
     archive: zipfile.ZipFile
 
     def read(self, path: str) -> bytes | None:
-        return self.archive.read(path) if path in self.archive.NameToInfo else None
+        return self.archive.read(path) if path in self.members else None
+
+    @cached_property
+    def members(self) -> dict[str, zipfile.ZipInfo]:
+        return {member.filename: member for member in self.archive.infolist()}
 
     @cached_property
     def stem(self) -> str:
@@ -92,7 +94,7 @@ def opened(path: Path) -> Iterator[Wheel]:
         with zipfile.ZipFile(path) as archive:
             if any(member.flag_bits & 1 for member in archive.infolist()):
                 raise zipfile.BadZipFile("it is encrypted")
-            if "torch/__init__.py" not in archive.NameToInfo:
+            if "torch/__init__.py" not in archive.namelist():
                 raise OverlayError(
                     f"{path} is not a torch wheel: it has no torch/__init__.py",
                     "Name the wheel of torch itself.",
@@ -141,7 +143,7 @@ def _fill(
     if planned.steps:
         contents[f"{info}/{wheel_fixes.NAME}"] = wheel_fixes.dump(wheel.carried, wheel, planned)
     stale = tuple(f"{p.parent}/__pycache__/{p.stem}." for p in map(PurePosixPath, changes))
-    members = wheel.archive.NameToInfo
+    members = wheel.members
     model = members["torch/__init__.py"]
 
     def renamed(name: str) -> str:
@@ -167,39 +169,30 @@ def _fill(
     _add(out, record, "".join([*rows, wheel_record.row(record)]).encode(), model)
 
 
+def _entry(name: str, like: zipfile.ZipInfo) -> zipfile.ZipInfo:
+    entry = zipfile.ZipInfo(name, like.date_time)
+    entry.create_system, entry.external_attr = like.create_system, like.external_attr
+    entry.compress_type = like.compress_type
+    return entry
+
+
 def _add(out: zipfile.ZipFile, name: str, content: bytes, like: zipfile.ZipInfo) -> None:
-    member = zipfile.ZipInfo(name, like.date_time)
-    member.external_attr = like.external_attr
-    out.writestr(member, content, zipfile.ZIP_DEFLATED)
+    out.writestr(_entry(name, like), content, zipfile.ZIP_DEFLATED)
 
 
 def _copy(
     out: zipfile.ZipFile, wheel: Wheel, member: zipfile.ZipInfo, name: str, progress: Progress
 ) -> bytes:
-    """Copy a member still compressed, which zipfile has no call for. Returns its SHA-256.
-
-    It is inflated once all the same: that checks its CRC, and a vendor's RECORD may be wrong.
-    """
+    """Returns the member's SHA-256, since a vendor's RECORD may be wrong."""
+    entry = _entry(name, member)
+    entry.file_size = member.file_size  # which tells zipfile whether it needs ZIP64
     digest, told = hashlib.sha256(), 0
-    with wheel.archive.open(member) as inflated:
-        while chunk := inflated.read(_CHUNK):
+    with wheel.archive.open(member) as source, out.open(entry, "w") as sink:
+        while chunk := source.read(_CHUNK):
             digest.update(chunk)
+            sink.write(chunk)
             share = len(chunk) * member.compress_size // member.file_size
             progress(share)
             told += share
-    entry = copy.copy(member)
-    entry.filename, entry.extra = name, b""
-    entry.flag_bits &= ~0x08  # the sizes are known, so no descriptor follows the data
-    source, sink = wheel.archive.fp, out.fp
-    assert source and sink
-    source.seek(member.header_offset)
-    source.seek(sum(struct.unpack("<26xHH", source.read(30))), os.SEEK_CUR)
-    entry.header_offset = sink.tell()
-    sink.write(entry.FileHeader())
-    for done in range(0, member.compress_size, _CHUNK):
-        sink.write(source.read(min(_CHUNK, member.compress_size - done)))
-    out.filelist.append(entry)
-    out.NameToInfo[name] = entry
-    out.start_dir = sink.tell()
     progress(member.compress_size - told)
     return digest.digest()
