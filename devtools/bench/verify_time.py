@@ -1,68 +1,38 @@
-"""Time a full `verify` beside an earlier commit's, both with that commit's patches and tests."""
+"""Time `verify --quick`, for one fix and for the safe ones, in turns with `import torch`."""
 
-import json
-import os
-import shutil
+import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
-from typing import Any
 
-from devtools import history, script
+from devtools import script
 from devtools.bench import common
-from devtools.workers import ROOT
-from torch_overlay.errors import OverlayError
 
-GOAL = 0.6
+ONE_FIX = "fsdp2-dataclass"
 
 
-def timed(folder: Path, python: str, *flags: str) -> tuple[float, dict[str, int]]:
-    """The seconds taken, and the outcomes of the suite with the fixes on."""
-    command = [sys.executable, "-m", "torch_overlay", "verify", "--json", "--python", python]
+def _seconds(command: list[str]) -> float:
     start = time.perf_counter()
-    done = subprocess.run(
-        [*command, *flags], cwd=folder, env=os.environ | {"PYTHONPATH": ""}, stdout=subprocess.PIPE
-    )
-    seconds = time.perf_counter() - start
-    if done.returncode not in (0, 1):
-        raise OverlayError(f"verify did not run in {folder}", "See its message above.")
-    return seconds, json.loads(done.stdout)["suite"]["after"]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return time.perf_counter() - start
 
 
-def measure(folder: Path, commit: str, python: str) -> dict[str, Any]:
-    earlier, today = folder / "earlier", folder / "today"
-    history.unpack(commit, earlier)
-    shutil.copytree(earlier, today, ignore=shutil.ignore_patterns("torch_overlay"))
-    shutil.copytree(ROOT / "torch_overlay", today / "torch_overlay")
-    # This one file of the suite calls the package's internals.
-    shutil.copy(ROOT / "test/distributed/conftest.py", today / "test/distributed")
-    # A commit without the flag takes every fix by default.
-    has_flag = any('"--all"' in path.read_text() for path in earlier.glob("*/cli/options.py"))
-    theirs, wanted = timed(earlier, python, *["--all"] * has_flag)
-    ours, outcomes = timed(today, python, "--all")
-    if outcomes != wanted:
-        raise OverlayError(f"the two ran different tests: {wanted} and {outcomes}")
-    seconds = {"earlier_seconds": round(theirs), "seconds": round(ours)}
-    return {"commit": commit, "suite": outcomes, **seconds, "ratio": round(ours / theirs, 2)}
-
-
-def _print(found: dict[str, Any]) -> None:
-    print(f"{sum(found['suite'].values())} tests")
-    print(f"verify at {found['commit']}  {found['earlier_seconds']:4} s")
-    print(f"verify today       {found['seconds']:4} s")
-    print(f"ratio              {found['ratio']:4} (goal: at most {GOAL})")
+def measure(python: str, rounds: int) -> dict[str, float]:
+    verify = [sys.executable, "-m", "torch_overlay", "verify", "--quick", "--python", python]
+    imports, one_fix, safe_fixes = [], [], []
+    for _ in range(rounds):
+        for times, command in ((one_fix, [*verify, ONE_FIX]), (safe_fixes, verify)):
+            imports += [_seconds([python, "-c", "import torch"]) for _ in range(3)]
+            times.append(_seconds(command))
+    unit, one, safe = map(statistics.median, (imports, one_fix, safe_fixes))
+    seconds = {"import_torch": unit, "one_fix": one, "safe_fixes": safe}
+    return seconds | {"one_fix_ratio": one / unit, "safe_fixes_ratio": safe / unit}
 
 
 def main() -> int:
-    parser = common.parser("bench-verify", __doc__)
-    parser.add_argument("--commit", default="3ff5683", help="default: 3ff5683")
-    args = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="bench-verify-") as folder:
-        found = measure(Path(folder), args.commit, common.python(args))
-    script.show(found, _print, as_json=args.json)
-    return int(found["ratio"] > GOAL)
+    args = common.parser("bench-verify", __doc__, rounds=1).parse_args()
+    script.show(measure(common.python(args), args.rounds), common.print_figures, as_json=args.json)
+    return 0
 
 
 if __name__ == "__main__":

@@ -5,7 +5,9 @@ from dataclasses import replace
 
 from torch_overlay.patchset.catalog import Choice
 from torch_overlay.patchset.fixes import Fix
+from torch_overlay.patchset.locations import SUITE
 from torch_overlay.planning.plan import State
+from torch_overlay.system import console
 from torch_overlay.targets.target import Subject
 from torch_overlay.verify import (
     as_is,
@@ -25,6 +27,7 @@ def prove(subject: Subject, choice: Choice, settings: Settings, *, adding: bool 
     """Without `adding`, the tree is tested as it stands, and fails for each fix that it lacks."""
     proof = Proof(subject, choice, settings, adding=adding)
     with suite_runner.runner(subject.torch, subject.catalog, settings) as runner:
+        proof.announce(runner)
         return proof.whole(runner)
 
 
@@ -44,6 +47,19 @@ class Proof:
         elif settings.torch_tests is not None:
             paths = (path for fix in self.schedule.patched for path in fix.paths)
             self._theirs = torch_suite.usual(subject.layer, paths)
+
+    def announce(self, runner: Runner) -> None:
+        """Say how much will run, where that is the whole suite."""
+        jobs = [job for job in self.schedule.jobs.values() if job.patterns]
+        if not any(job.is_whole_suite for job in jobs):
+            return
+        files = len(list(SUITE.rglob("test_*.py")))
+        times = "for each fix alone and with all" if self.settings.each else "once"
+        console.note(
+            f"This runs the whole suite of {files} test files {times}, and the fixes' own tests on "
+            f"{len(jobs)} versions of torch's code, {runner.width} at a time. "
+            "--quick runs only the fixes' own tests."
+        )
 
     def whole(self, runner: Runner) -> Report:
         return self._report(runner, self.schedule, self.chosen, is_whole=True)

@@ -92,6 +92,7 @@ def run(
     """`publish` gets each partial report, the first before any test has run."""
     with suite_runner.scratch() as folder:
         runner = LoggedRunner(proof, folder, logbook, deadline)
+        proof.announce(runner)
         parts: list[Report] = []
         try:
             publish(_so_far(proof, parts))

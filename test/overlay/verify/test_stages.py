@@ -90,3 +90,12 @@ def test_another_file_is_not_taken_for_a_logbook(start, tmp_path):
     process = start()
     assert "is no logbook" in process.communicate()[1] and process.returncode == 2
     assert (tmp_path / "my log.json").read_text() == '{"mine": 1}'
+
+
+@pytest.mark.parametrize("quick", [[], ["--quick"]])
+def test_the_whole_suite_is_announced_first(torch_python, tmp_path, quick):
+    command = [sys.executable, "-m", "torch_overlay", "verify", "fsdp2-dataclass", *quick]
+    command += ["--python", torch_python, "--budget", "1", "--logbook", tmp_path / "log.json"]
+    done = subprocess.run(command, cwd=REPO, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("This runs the whole suite of ") == (not quick)
