@@ -76,6 +76,22 @@ def test_mixed_meshes(world, norm_type, foreach):
     assert_clips_alike(*after_a_backward(world, "fsdp2"), norm_type=norm_type, foreach=foreach)
 
 
+@pytest.mark.parametrize("foreach", [None, False])
+@pytest.mark.parametrize("scale", [3, -1], ids=["other_norm", "same_norm"])
+def test_plain_gradients_that_differ_by_rank_stay_an_error(world, foreach, scale):
+    model, _ = after_a_backward(world, "plain")
+    if world.rank:
+        model[2].weight.grad *= scale
+    with pytest.raises(RuntimeError, match="mixed torch.Tensor and DTensor"):
+        nn.utils.clip_grad_norm_(model.parameters(), 0.1, foreach=foreach)
+
+
+def test_mixed_with_plain_gradients_that_differ_by_rounding(world):
+    model, reference = after_a_backward(world, "plain")
+    model[2].weight.grad *= 1 + 2e-7 * world.rank
+    assert_clips_alike(model, reference)
+
+
 def test_one_mesh_keeps_its_dtensor_norm(world):
     assert isinstance(assert_clips_alike(*after_a_backward(world, "parallel")), releases.DTensor)
 

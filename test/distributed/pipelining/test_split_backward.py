@@ -139,6 +139,30 @@ def test_added_weights_keep_gradients_of_their_own(world):
     assert_split_is_right(world, Tables)
 
 
+class AddedAgain(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.table = (nn.Parameter(torch.randn(WIDTH, WIDTH)) for _ in range(2))
+
+    def forward(self, x):
+        return (x @ self.weight).tanh() + (self.weight + self.table)
+
+
+@pytest.mark.skipif(not (2, 9) <= releases.RELEASE < (2, 12), reason="stock torch makes no copy")
+def test_no_gradient_aliases_the_receive_buffer(world):
+    from torch.distributed.pipelining._backward import stage_backward_input, stage_backward_weight
+
+    model, reference = twin_models(AddedAgain, device=world.device)
+    received = torch.empty(WIDTH, WIDTH, device=world.device)
+    for _ in range(2):
+        x = torch.randn(WIDTH, WIDTH).to(world.device).requires_grad_()
+        received.copy_(torch.randn(WIDTH, WIDTH))
+        _, groups = stage_backward_input([model(x)], [received], [x], model.parameters())
+        stage_backward_weight(model.parameters(), groups)
+        reference(x).backward(received.clone())
+    twins.assert_same_gradients(model, reference)
+
+
 def test_shared_bias(world):
     assert_split_is_right(world, lambda: SharedBias("abc"))
 

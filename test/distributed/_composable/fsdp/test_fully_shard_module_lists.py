@@ -95,6 +95,24 @@ def test_head_takes_what_the_trunk_returned(world):
     torch.testing.assert_close(actual, expected, rtol=5e-2, atol=5e-2)
 
 
+@releases.needs(releases.RELEASE < (2, 13), "a stock torch that leaves a lone head's inputs")
+@torch.no_grad()
+def test_a_head_that_ran_keeps_its_arguments(world):
+    class Fused(nn.Linear):
+        def forward(self, hidden, old_log_probs):
+            assert old_log_probs.dtype == torch.float32
+            return super().forward(hidden) - old_log_probs
+
+    def build():
+        model = Trunk()
+        model.head = Fused(WIDTH, WIDTH)
+        return model
+
+    model, _ = with_policy(world, build, param_dtype=torch.bfloat16, output_dtype=torch.bfloat16)
+    x = torch.randn(4, WIDTH).to(world.device)
+    assert model.head(model(x), x).dtype == torch.bfloat16
+
+
 @pytest.mark.parametrize("recomputes", [False, True])
 def test_every_chunk_has_the_output_dtype(world, recomputes):
     model, reference = with_policy(
