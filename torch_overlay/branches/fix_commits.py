@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from torch_overlay.branches import bases, entries, three_way
-from torch_overlay.branches.removal.shares import RESOLVED
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import commit_messages, fork_checks
 from torch_overlay.patchset.catalog import Catalog
@@ -45,7 +44,7 @@ class Committer:
         git, head = self.git, head_of(self.git)
         test = self._test(fix, index, head)
         # This message is used only if the merge stops.
-        remark = RESOLVED
+        remark = commit_messages.RESOLVED
         message = commit_messages.compose(fix, index, variant, self.branch.short, remark, test)
         base, patched = (
             entries.stored(git, side) for side in bases.of_fix(head, catalog, fix, variant)

@@ -10,6 +10,7 @@ from torch_overlay.patchset.fixes import PART_TRAILER, STATUS_TRAILER, TRAILER, 
 from torch_overlay.system.console import printable
 
 REVISION_TRAILER = "Overlay-Revision"
+RESOLVED = "Conflicts were resolved by hand."
 REMOVAL_TRAILER = "Overlay-Removed"
 REVERTS = "This reverts commit"  # in git's own words
 _PYTORCH = "https://github.com/pytorch/pytorch"

@@ -1,5 +1,6 @@
 """The fixes that a branch holds, as changes that can be undone, and the order in which they can."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -56,10 +57,13 @@ class Inventory:
             is_squash = holding.is_squash
             for held in self._in_squash(holding) if is_squash else [self._held_by(holding, found)]:
                 self._add(held)
-        # Where a commit of ours came or went, the same lines are upstream's.
-        others = [each for each in found.holdings if each not in seen]
-        for held in self._loose(_names(seen) | found.taken_off - _names(others)):
-            self._add(held)
+        unseen = _names([each for each in found.holdings if each not in seen])
+        # Beside a commit of ours, the same lines are upstream's.
+        loose = self._loose(_names(seen))
+        upstreams = {h.names[0] for h in loose if self._is_upstreams(h, found)} - unseen
+        for held in loose:
+            if held.names[0] not in upstreams:
+                self._add(held)
 
     @property
     def names(self) -> list[str]:
@@ -91,6 +95,8 @@ class Inventory:
         is_whole = found.is_whole(holding, self.tree) or share.delta.in_torch.is_whole(
             self.tree, later
         )
+        is_whole = is_whole and not found.is_partial(holding, record, self.catalog, self.tree)
+        share = shares.without_edited_tests(share, self.tree)
         sides = self._merged_in(holding)
         return Held(
             holding.records,
@@ -198,6 +204,24 @@ class Inventory:
                     change = Delta(old | dict.fromkeys(test), {**new, **test})
                     loose.append(Held((record,), change))
         return loose[::-1]
+
+    def _is_upstreams(self, held: Held, found: Ledger) -> bool:
+        """Whether lines like a patch's came with a merge or a pick, and so are not ours to undo."""
+        change = held.delta.in_torch
+        if held.delta.new.keys() - change.new.keys():
+            return False  # our test is there too
+        removal = found.taken_off.get(held.names[0])
+        lines = [(len(line), line, path) for path in change.new for line in change.added(path)]
+        if not lines:
+            return bool(removal)
+        _, line, path = max(lines)
+        # Upstream's commits never descend from our removal, and the fork's own later ones do.
+        span = (
+            ["--ancestry-path", f"{removal}..{self.tree.commit}"] if removal else [self.tree.commit]
+        )
+        options = ("-1", "--no-merges", "--full-history", "--no-show-signature", "--format=%H %B")
+        bringer = self.git.text("log", *options, f"-S{os.fsdecode(line)}", *span, "--", path)
+        return "(cherry picked from commit " in bringer or (bool(removal) and not bringer)
 
     def _test_of(self, fix: Fix, place: int) -> dict[str, bytes]:
         """The fix's test, where the branch has it as a file of its own."""

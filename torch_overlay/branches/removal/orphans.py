@@ -10,6 +10,7 @@ from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.git_trees import WholeTree, head_of
 
 _DEFINITION = re.compile(rb"^(?:def |class )(\w+)|^(\w+)(?::| =)", re.M)
+_LOCAL = re.compile(rb"^ +(\w+)(?:: [^=\n]+)? = ", re.M)
 
 
 def since(git: Git, start: str) -> list[str]:
@@ -24,6 +25,7 @@ def since(git: Git, start: str) -> list[str]:
         lost = _defined(old) - _defined(new or b"")
         # A quick look, which spares most branches the slow one.
         is_used_at_home |= any(name.encode() in (new or b"") for name in lost)
+        is_used_at_home |= any(name in (new or b"") for name in _assigned(old) - _assigned(new))
         module = path.removesuffix(".py").removesuffix("/__init__")
         words = lost | ({PurePosixPath(module).name} if new is None else set())
         found += _uses(git, now, module, {word for word in words if not word.startswith("__")})
@@ -34,6 +36,10 @@ def since(git: Git, start: str) -> list[str]:
 
 def _defined(source: bytes) -> set[str]:
     return {b"".join(groups).decode() for groups in _DEFINITION.findall(source)}
+
+
+def _assigned(source: bytes | None) -> set[bytes]:
+    return set(_LOCAL.findall(source or b""))
 
 
 def _uses(git: Git, now: WholeTree, module: str, lost: set[str]) -> Iterator[str]:

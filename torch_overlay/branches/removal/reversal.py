@@ -68,7 +68,14 @@ def _merge(
 def _is_lost(change: Delta, path: str, now: bytes) -> bool:
     """Whether nothing of the change is left in the file, as after a merge that took one side."""
     added = {line for line in change.added(path) if len(line.strip()) >= _TELLING}
-    return bool(added) and not added & lines_of(now) and change.removed(path) <= lines_of(now)
+    if not added or added & lines_of(now) or not change.removed(path) <= lines_of(now):
+        return False
+    new_words = _unindented(added) - _unindented(lines_of(change.old[path]))
+    return not new_words & _unindented(lines_of(now))
+
+
+def _unindented(lines: set[bytes]) -> set[bytes]:
+    return set(map(bytes.strip, lines))
 
 
 def _agree(change: Delta, path: str, content: bytes, other: bytes | None) -> bool:

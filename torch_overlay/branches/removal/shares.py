@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from torch_overlay.branches.removal import ownership
@@ -17,8 +17,6 @@ from torch_overlay.planning.trees import ChangedTree, Tree
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.git_trees import WholeTree
 from torch_overlay.targets.checkout.ledger import Delta, Holding, lines_of
-
-RESOLVED = "Conflicts were resolved by hand."
 
 
 @dataclass(frozen=True)
@@ -55,11 +53,22 @@ def of_commit(holding: Holding, catalog: Catalog) -> Share:
         is_adapted = any(change.new[path] != text for path, text in patched.new.items())
     else:
         strange = known.strange_files(code)
-        if RESOLVED in " ".join(holding.message.split()) and not holding.is_squash:
+        if commit_messages.RESOLVED in " ".join(holding.message.split()) and not holding.is_squash:
             doubtful, strange = strange, known.strange_files(code, _variants(holding, catalog))
     tests, left = tests_of(holding, catalog)
     delta = Delta({**code.old, **tests.old}, {**code.new, **tests.new})
     return Share(delta, tuple(doubtful), is_adapted, tuple(strange), tuple(left))
+
+
+def without_edited_tests(share: Share, tree: Tree) -> Share:
+    """A test file that the commit made, and that the fork has changed since, is the fork's."""
+    edited = []
+    for path, text in share.delta.new.items():
+        is_own_file = share.delta.old[path] is None and not is_torch_path(path)
+        if is_own_file and tree.read(path) not in (text, None):
+            edited.append(path)
+    delta = share.delta.within(share.delta.new.keys() - edited)
+    return replace(share, delta=delta, left=(*share.left, *edited))
 
 
 def is_left(holding: Holding, catalog: Catalog, tree: Tree) -> bool:

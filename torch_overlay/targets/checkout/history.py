@@ -37,14 +37,17 @@ def plan_for(
     vouched = dict(vouched or {})
     planned = _with_recorded_revisions(plan.make(tree, catalog, chosen, vouched), tree, catalog)
     # An outdated fix has a commit too, and that must not vouch for it.
-    if planned.outdated or not any(map(_is_in_doubt, planned.statuses)):
+    relaid = _relaid(planned, tree)
+    if planned.outdated or not (relaid or any(map(_is_in_doubt, planned.statuses))):
         return planned
     standing = _standing(tree, catalog)
     adapted = _adapted(catalog, standing)
     while True:
         planned = plan.make(tree, adapted, [adapted.get(fix.name) for fix in chosen], vouched)
         unexplained = (
-            s.fix.name for s in planned.statuses if s.state is State.CONFLICT or s.edited
+            s.fix.name
+            for s in planned.statuses
+            if s.state is State.CONFLICT or s.edited or s.fix.name in relaid
         )
         # Whole, yet it does not come off. One at a time, as a fix
         # shares its prerequisite's conflict.
@@ -112,6 +115,14 @@ def _is_in_doubt(status: Status) -> bool:
     return bool(status.detail) or status.edited
 
 
+def _relaid(planned: Plan, tree: CommitTree | WorkTree) -> set[str]:
+    """The fixes that seem upstream's, though a commit of ours may have brought their code."""
+    held = {record.fix for holding in _ledger(tree).holdings for record in holding.records}
+    return {
+        s.fix.name for s in planned.statuses if s.state is State.UPSTREAM and s.fix.name in held
+    }
+
+
 def _as_in(commits: _Commits) -> str:
     return f"as in commit {commits[0].commit[:10]}"
 
@@ -155,6 +166,8 @@ def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, _Commi
     for key, commits in _commits_by_patch(found, catalog, but=exact):
         if commits[0].delta.new:
             is_whole = all(found.is_whole(each, tree) for each in commits)
+            record = next(each for each in commits[0].records if each[:2] == key)
+            is_whole = is_whole and not found.is_partial(commits[0], record, catalog, tree)
         else:
             is_whole = _is_untouched(tree, commits[0], catalog.get(key[0]))
         if is_whole:

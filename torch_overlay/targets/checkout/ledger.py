@@ -2,18 +2,20 @@
 
 import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from torch_overlay.patchset import commit_messages, mailbox
+from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.commit_messages import REMOVAL_TRAILER, REVERTS, Record
-from torch_overlay.patchset.diffs import Edit, is_torch_path
-from torch_overlay.patchset.fixes import TRAILER
+from torch_overlay.patchset.diffs import Edit, FileDiff, is_torch_path
+from torch_overlay.patchset.fixes import TRAILER, Variant
 from torch_overlay.planning import code, file_patcher, imports
 from torch_overlay.planning.trees import Changes, Tree
 from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout import edit_places
 from torch_overlay.targets.checkout.git_trees import WholeTree
 
 
@@ -53,12 +55,20 @@ class Delta:
             now, then = tree.read(diff.path), self.new[diff.path]
             if (now is None) != (then is None):
                 return False
-            for edit in diff.edits:
-                if is_kept(edit, file_patcher.plain(then or b""), file_patcher.plain(now or b"")):
-                    continue
+            for edit in _lost_edits(diff, then or b"", now or b""):
                 if not any(change.reaches(diff.path, edit) for change in later):
                     return False
         return True
+
+    def drops_part_of(self, variant: Variant, tree: Tree) -> bool:
+        """Whether the change was to make that patch, and the tree still lacks some of its edits."""
+        for diff in variant.diffs:
+            now = tree.read(diff.path)
+            old, new = self.old.get(diff.path, now), self.new.get(diff.path, now)
+            texts = [file_patcher.plain(text or b"") for text in (old, new, now)]
+            if not diff.creates and edit_places.drops_an_edit(diff, *texts):
+                return True
+        return False
 
     def reaches(self, path: str, edit: Edit) -> bool:
         """Whether this change was made among the lines of that earlier edit."""
@@ -91,11 +101,26 @@ class Holding:
 @dataclass(frozen=True)
 class Ledger:
     holdings: tuple[Holding, ...]  # newest first
-    taken_off: frozenset[str]  # the fixes that some commit has taken off
+    taken_off: Mapping[str, str]  # for each fix that came off, the last commit that took it off
 
     def is_whole(self, holding: Holding, tree: Tree) -> bool:
         later = self.holdings[: self.holdings.index(holding)]
         return holding.delta.in_torch.is_whole(tree, [each.delta for each in later])
+
+    def is_partial(self, holding: Holding, record: Record, catalog: Catalog, tree: Tree) -> bool:
+        """Whether the commit has lost a hunk, as in a rebase that took the other side.
+
+        Not so where the user has adapted the patch: at our own conflict, or in a follow-up.
+        """
+        if commit_messages.RESOLVED in " ".join(holding.message.split()):
+            return False
+        of_patch = [h for h in self.holdings if any(r[:2] == record[:2] for r in h.records)]
+        if self.built_on(of_patch[0], record):
+            return False
+        series = catalog.get(record.fix).series if record.fix in catalog.names else ()
+        variants = series[record.place] if record.place < len(series) else ()
+        meant = [each for each in variants if record.revision in ("", each.revision)]
+        return bool(meant) and all(holding.delta.drops_part_of(each, tree) for each in meant)
 
     def built_on(self, holding: Holding, record: Record) -> list[Holding]:
         """The earlier commits of the same patch, which this one adapts rather than replaces."""
@@ -122,7 +147,7 @@ def read(folder: Path, head: str) -> Ledger:
     messages = dict(_messages(Git(folder), head))
     holdings = []
     reverted: list[str] = []  # ids, perhaps abbreviated
-    taken_off: set[str] = set()
+    taken_off: dict[str, str] = {}
     gone: set[str] = set()  # taken off by a commit that names no id of this history
     for commit, message in messages.items():
         if commit.startswith(tuple(reverted)):
@@ -132,10 +157,10 @@ def read(folder: Path, head: str) -> Ledger:
             holdings.append(Holding(folder, commit, message, standing, _is_squash(message)))
         reverted += commit_messages.reverted_in(message)
         for name, undone in commit_messages.removals_in(message):
-            taken_off.add(name)
+            taken_off.setdefault(name, commit)
             if undone not in messages:  # as after a rebase
                 gone.add(name)
-    return Ledger(tuple(holdings), frozenset(taken_off))
+    return Ledger(tuple(holdings), taken_off)
 
 
 @lru_cache(maxsize=512)
@@ -185,6 +210,17 @@ def _contents(git: Git, blobs: Sequence[str]) -> dict[str, bytes]:
         if size.isdigit():
             contents[blob] = stream.read(int(size) + 1)[:-1]
     return contents
+
+
+def _lost_edits(diff: FileDiff, then: bytes, now: bytes) -> Iterator[Edit]:
+    if then == now:
+        return
+    then, now = file_patcher.plain(then), file_patcher.plain(now)
+    for hunk in diff.hunks:
+        for edit, undoing in zip(hunk.edits, hunk.reversed.edits, strict=True):
+            is_placed = imports.of_edit(edit) or edit_places.is_in_place(hunk, undoing, then, now)
+            if not is_placed or not is_kept(edit, then, now):
+                yield edit
 
 
 _squeezed = lru_cache(maxsize=128)(code.squeezed)

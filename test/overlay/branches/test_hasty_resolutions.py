@@ -1,0 +1,124 @@
+"""A commit keeps its message through a rebase, a squash or an edit. Only its lines may vouch."""
+
+import pytest
+
+from ..repos import BRANCH, KNOBS, STOCK, TOPIC, tuned
+from .test_later_picks import pick
+from .test_picks import upstream
+
+FLUSH, FILES = "dcp-flush-before-sync", "torch/distributed/checkpoint/filesystem.py"
+BUFFERS, INIT = "fsdp1-hybrid-buffers", "torch/distributed/fsdp/_init_utils.py"
+DUMP = "            pickle.dump(metadata, metadata_file)\n"
+IF_SYNC = "            if self.sync_files:\n"
+FLUSHING = "                metadata_file.flush()\n"
+
+
+def land(repo, *args):
+    done = repo.overlay("backport", "--onto", BRANCH, "--json", *args)
+    repo.git("merge", "-q", "--ff-only", TOPIC)
+    repo.git("branch", "-D", TOPIC)
+    return done
+
+
+def state(repo, name):
+    return repo.overlay("status", name, "--json").states[name]
+
+
+def edit(repo, path, old, new):
+    assert repo.read(path).count(old) == 1
+    repo.commit({path: repo.read(path).replace(old, new)})
+
+
+def between(repo, path, start, end):
+    text = repo.read(path)
+    at = text.index(start)
+    return text[at : text.index(end, at)]
+
+
+@pytest.fixture
+def mended(repo):
+    repo.git("tag", "stock")
+    land(repo, "--fix", FLUSH, "--fix", BUFFERS)
+    return repo
+
+
+def test_a_rebase_that_drops_a_hunk(mended):
+    mended.git("switch", "-qc", "vendor", "stock")
+    edit(mended, FILES, DUMP + IF_SYNC, DUMP + IF_SYNC.replace(":", " and self.is_local:"))
+    mended.git("rebase", "-q", "-X", "ours", "vendor", BRANCH)
+    assert FLUSHING not in mended.read(FILES) and FLUSH in mended.fixes_between("vendor", BRANCH)
+    assert state(mended, FLUSH) == "conflict"
+    options = ("--refresh", "--onto", BRANCH, "--fix", FLUSH, "--fix", BUFFERS, "--json")
+    assert mended.overlay("backport", *options, expect=1).branch["conflicts"] == [FILES]
+
+
+def test_a_rebase_that_adapts_a_hunk(mended):
+    mended.git("reset", "-q", "--hard", "stock")
+    land(mended, "--fix", FLUSH)
+    adapted = mended.read(FILES).replace(FLUSHING, "                self._drain(metadata_file)\n")
+    mended.write(FILES, adapted)
+    mended.git("commit", "-qa", "--amend", "--no-edit")
+    assert state(mended, FLUSH) == "applied"
+
+
+def test_a_line_that_has_moved_past_what_it_must_follow(mended):
+    edit(mended, FILES, DUMP + IF_SYNC + FLUSHING, IF_SYNC + FLUSHING + DUMP + IF_SYNC)
+    assert state(mended, FLUSH) == "conflict"
+
+
+def test_a_block_that_has_moved_past_what_it_must_precede(mended):
+    sync = "        _sync_module_params_and_buffers(\n"
+    ours = between(mended, INIT, "        unsynced_buffers = [", sync)
+    call = between(mended, INIT, ours + sync, "        )\n").removeprefix(ours) + "        )\n"
+    edit(mended, INIT, ours + call, call + ours)
+    assert state(mended, BUFFERS) == "conflict"
+
+
+def test_only_a_copy_of_the_function_has_the_fix(mended):
+    function = between(mended, INIT, "def _init_param_handle_from_module(", "@no_type_check")
+    copy = function.replace("_from_module(", "_from_module_npu(", 1)
+    mended.commit({INIT: mended.show("stock", INIT) + "\n\n" + copy})
+    assert state(mended, BUFFERS) == "conflict"
+
+
+def test_a_fix_that_the_fork_has_indented_is_still_ours(mended):
+    start = "    if sync_module_states:\n        unsynced"
+    block = between(mended, INIT, start, "    _init_param_handle_from_params(")
+    indented = "".join(f"    {line}" for line in block.splitlines(keepends=True))
+    edit(mended, INIT, block, f"    with torch.profiler.record_function('sync'):\n{indented}")
+    assert state(mended, BUFFERS) == "applied"
+    options = ("--refresh", "--onto", BRANCH, "--fix", FLUSH, "--json")
+    assert not mended.overlay("backport", *options, "--fix", BUFFERS).branch["removed"]
+    assert mended.overlay("backport", *options, expect=1).branch["conflicts"] == [INIT]
+
+
+def test_the_forks_use_of_a_local_name_of_the_fix(mended):
+    end = between(mended, INIT, "unsynced_buffers = [", "    return state\n")
+    edit(mended, INIT, end, end + "    state.unsynced = unsynced_buffers\n")
+    done = mended.overlay("backport", "--refresh", "--onto", BRANCH, "--fix", FLUSH, expect=1)
+    assert "undefined name unsynced_buffers" in done.err
+
+
+def test_a_test_that_the_fork_has_edited_stays(mended):
+    (path,) = (path for path in mended.files() if path.startswith("test/") and "flush" in path)
+    mended.commit({path: mended.read(path) + "# The fork's remark.\n"})
+    assert land(mended, "--refresh", "--fix", BUFFERS).branch["removed"] == [FLUSH]
+    assert "remark" in mended.read(path) and mended.read(FILES) == mended.show("stock", FILES)
+
+
+@pytest.mark.parametrize("tests", [[], ["--no-tests"]])
+def test_a_fix_that_came_off_and_returns_without_its_message(mended, tests):
+    land(mended, "--refresh", "--fix", BUFFERS)
+    mended.overlay("backport", "--onto", BRANCH, "--fix", FLUSH, *tests)
+    mended.git("merge", "-q", "--squash", TOPIC)
+    mended.git("commit", "-qm", "Refresh the fixes (#41)")
+    mended.git("branch", "-D", TOPIC)
+    assert land(mended, "--refresh", "--fix", BUFFERS).branch["removed"] == [FLUSH]
+    assert mended.read(FILES) == mended.show("stock", FILES)
+
+
+def test_a_picked_commit_with_the_lines_of_a_fix_stays(repo, own):
+    pick(repo, upstream(repo, {KNOBS: tuned(STOCK, 50)}, "Tune it (#7)"))
+    repo.git("merge", "-q", "--ff-only", TOPIC)
+    assert not land(repo, *own, "--refresh", "--fix", "first").branch["removed"]
+    assert repo.read(KNOBS) == tuned(tuned(STOCK, 50), 10)
