@@ -63,6 +63,7 @@ class CollectiveCalls:
     ) -> None:
         self.folder, self.position, self.note = folder, position, note
         self.is_watching = True
+        self.step = 0  # of the latest line
         self.introduced: set[str] = set()  # the groups whose ranks are in the file
         self.backward_line = ""
         self.armed: dict[int, Any] = {}  # weak references to the DDPs that await a backward
@@ -149,7 +150,9 @@ class CollectiveCalls:
         self._append({**entry, **self._unit()})
 
     def _append(self, entry: dict[str, Any]) -> None:
-        rank, entry["step"] = self.position()
+        rank, step = self.position()
+        # The launcher sorts the lines by their step, which a second optimizer's call takes back.
+        self.step = entry["step"] = max(self.step, step)
         # Other nodes see what is written to NFS once the file is closed.
         with open(os.path.join(self.folder, f"{settings.CALLS}{rank}"), "a") as file:
             file.write(json.dumps(entry) + "\n")
