@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from torch_overlay.check import (
     checkpoint_faults,
     collective_faults,
+    gradient_faults,
     model_faults,
     replica_faults,
     wrapper_faults,
@@ -107,6 +108,7 @@ def _faults_of(trial: Trial) -> Iterator[JobFinding]:
         steps = {rank: min(count, last) for rank, count in trial.steps.items()}
         trial = replace(trial, steps=steps, notes=tuple(n for n in trial.notes if n.step <= last))
     yield from model_faults.find(trial)
+    yield from gradient_faults.find(trial)
     yield from wrapper_faults.find(trial)
     yield from replica_faults.find(trial)
     yield from checkpoint_faults.find(trial)

@@ -1,15 +1,19 @@
 """The faults that docs/guide/check.md says `check` finds. Their fixes end the findings."""
 
+import re
 from pathlib import Path
 
 import pytest
 
 from devtools import envs
+from torch_overlay.patchset import catalog
 
 from ..jobs import sandboxes
 
 CATALOG = Path(__file__).with_name("jobs") / "catalog.py"
 WRAPPERS = CATALOG.with_name("wrappers.py")
+PARALLELISM = CATALOG.with_name("parallelism.py")
+GUIDE = Path(__file__).parents[3] / "docs" / "guide" / "check.md"
 SIM = ("--device", "sim")
 ON_THE_CPU = {
     "fsdp1-hybrid-one-rank": "replicas-apart",
@@ -33,6 +37,28 @@ ON_ALL_RANKS_ALIKE = {
     "ddp-static-graph-unused-output": ("replicas-apart", "text.weight"),
 }
 ON_2_6 = dict.fromkeys(["fsdp2-gloo-division", "fsdp2-idle-unit-reduce"], "not-updated")
+# For each fix, the module of all its findings.
+IN_PARALLEL_MODELS = {
+    "sequence-parallel-frozen-params": "frozen.0",
+    "tp-frozen-params": "frozen.1",
+    "dtensor-scale-partial": "clipped.0",
+    "pipeline-shared-weight": "looped.0.layer",
+    "pipeline-several-outputs": "gated.0",
+    "pipeline-joined-groups": "embedded.0",
+}
+
+
+def fixes_in(table):
+    first_cells = [row.split("|")[1] for row in table.splitlines()]
+    return re.findall(r"`(.+?)`", "".join(first_cells))
+
+
+def test_the_guide_lists_each_silent_fix_once():
+    section = GUIDE.read_text().partition("### The catalog's silent faults")[2].partition("\n#")[0]
+    found, missed = (fixes_in(part) for part in section.split("\n\n") if part.startswith("|"))
+    silent = [fix.name for fix in catalog.load().fixes if fix.silent]
+    assert sorted(found + missed) == sorted(silent)
+    assert f"{len(found)} of the {len(silent)} " in section
 
 
 def test_what_a_wrapper_or_a_save_loses(check):
@@ -55,6 +81,29 @@ def test_jobs_that_follow_the_advice_have_no_finding(check):
 def test_the_fixes_end_what_a_wrapper_or_a_save_loses(check):
     fixes = [f"--fix={name}" for name in ON_ALL_RANKS_ALIKE]
     assert check(*fixes, "--", "python", WRAPPERS, "on_the_cpu", 2)["code"] == 0
+
+
+def test_wrong_gradients_in_parallel_models(check):
+    findings = check("--", "python", PARALLELISM, "side_by_side", 2, "hooked")["findings"]
+    assert {each["kind"] for each in findings} == {"not-updated"}
+    expected = {*IN_PARALLEL_MODELS.items(), (None, "reversed.0.layer")}
+    assert {(each["fix"], each["module"]) for each in findings} == expected
+
+
+@pytest.mark.slow
+def test_the_advice_or_the_fixes_end_them_in_parallel_models(check):
+    command = ("--", "python", PARALLELISM, "side_by_side", 2)
+    assert check(*command, "healthy")["code"] == 0
+    assert check(*(f"--fix={name}" for name in IN_PARALLEL_MODELS), *command)["code"] == 0
+
+
+@pytest.mark.slow
+def test_a_gradient_outlives_a_reset(check):
+    command, python = ("--", "python", PARALLELISM, "recovered", 2), envs.ensure("2.14.1")
+    findings = check(*command, python=python)["findings"]
+    found = {(each["kind"], each["fix"], each["module"]) for each in findings}
+    assert found == {("not-updated", "fsdp2-reset-gradients", "recovered.1")}
+    assert check("--fix=fsdp2-reset-gradients", *command, python=python)["code"] == 0
 
 
 @pytest.mark.slow

@@ -146,6 +146,17 @@ def module_names() -> dict[int, str]:
     return names
 
 
+def names_of(params: Sequence[Any]) -> list[str]:
+    """Of parameters that may have no label yet. It takes a search, so it is for a fault."""
+    wanted = set(map(id, params))
+    names: dict[int, str] = {}
+    for root in sorted(outermost(live_modules()), key=lambda each: -len(list(each.modules()))):
+        for name, param in named_parameters(root, {}):
+            if id(param) in wanted:
+                names.setdefault(id(param), name)
+    return sorted(names.values())
+
+
 def named_parameters(root: Any, shards: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
     for prefix, module in modules_in(root, "", set()):
         for name, param in module._parameters.items():
@@ -177,6 +188,13 @@ def fsdp2_groups(module: Any) -> list[Any]:
     return [group for group in groups if group]
 
 
+def fsdp2_unreduced(param: Any) -> list[Any]:
+    """The gradients that FSDP2 has accumulated, and not handed to the optimizer."""
+    unsharded = vars(param).get("_unsharded_param")
+    pending = param.unsharded_accumulated_grad, getattr(unsharded, "grad", None)
+    return [each for each in pending if each is not None]
+
+
 def is_fsdp1(module: Any) -> bool:
     return "sharding_strategy" in vars(module) and "process_group" in vars(module)
 
@@ -193,6 +211,10 @@ def _wrapper_groups(module: Any) -> Iterator[tuple[int, str]]:
         for flat in module.params:
             for param in (flat, *(getattr(flat, "_params", None) or ())):
                 yield id(param), SHARDED if peers is None else group_key(ranks_of(peers))
+
+
+def is_partial(gradient: Any) -> bool:
+    return any(placement.is_partial() for placement in getattr(gradient, "placements", ()))
 
 
 def mesh_group(param: Any) -> str:

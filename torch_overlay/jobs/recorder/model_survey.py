@@ -136,7 +136,7 @@ class ModelSurvey:
             "parameters",
             strays=strays,
             untied=untied,
-            unreduced=[self.labels[param].name for param in known if _is_partial(param.grad)],
+            unreduced=[self.labels[p].name for p in known if labels.is_partial(p.grad)],
             has_master_copies=any(param.grad is not None for param in loose),
             has_stale=any(param.grad is None and param.requires_grad for param in loose),
         )
@@ -164,10 +164,6 @@ def _parameters(root: Any) -> Iterator[tuple[str, Any]]:
 def _is_wrapper(module: Any) -> bool:
     is_ddp = isinstance(module, DistributedDataParallel) and "process_group" in vars(module)
     return is_ddp or labels.is_fsdp1(module) or bool(labels.fsdp2_groups(module))
-
-
-def _is_partial(gradient: Any) -> bool:
-    return any(placement.is_partial() for placement in getattr(gradient, "placements", ()))
 
 
 def _shard_peers(param: Any) -> str:
@@ -221,10 +217,7 @@ def _buffer_peers(module: Any) -> str | None:
 
 
 def _holds_a_gradient(group: Any, param: Any) -> bool:
-    """One that FSDP2 has accumulated, and not handed to the optimizer."""
-    unsharded = vars(param).get("_unsharded_param")
-    pending = param.unsharded_accumulated_grad, getattr(unsharded, "grad", None)
-    return any(each is not None for each in pending)
+    return bool(labels.fsdp2_unreduced(param))
 
 
 def _awaits_an_all_reduce(group: Any, param: Any) -> bool:

@@ -14,12 +14,16 @@ import torch.distributed as dist
 from . import fresh_state, import_hooks
 from .arguments import Arguments
 from .checkpoint_keys import CheckpointKeys
+from .clippings import Clippings
 from .collective_calls import CollectiveCalls
 from .flat_views import FlatViews
+from .frozen_params import FrozenParams
 from .labels import Labels
 from .model_survey import ModelSurvey
 from .reductions import Reductions
+from .resets import Resets
 from .settings import Orders
+from .split_backwards import SplitBackwards
 from .ties import Ties
 
 
@@ -30,6 +34,7 @@ class Probes:
         self.numbers = itertools.count()
         self.loaded: weakref.WeakSet[Any] = weakref.WeakSet()  # of the optimizers
         self.ties = Ties()
+        self.frozen = FrozenParams(self.note)
         self.arguments = Arguments(self.note)
         self.survey = ModelSurvey(labels, self.ties, self.arguments, self.note)
         self.calls = CollectiveCalls(orders.folder, position, self.note)
@@ -43,6 +48,10 @@ class Probes:
             self.arguments.install()
             FlatViews(self.note).install()
             Reductions(self.note).install()
+            Resets(self.note).install()
+            self.frozen.install()
+            Clippings(self.note).install()
+            SplitBackwards(self.note).install()
 
     def note(self, topic: str, **content: Any) -> None:
         rank, step = self.position()
@@ -60,6 +69,7 @@ class Probes:
 
     def before_step(self, stepped: list[Any]) -> None:
         self.survey.meet(stepped)
+        self.frozen.before_step(stepped)
 
     def after_step(self, stepped: list[Any], optimized: list[Any]) -> None:
         self.survey.take(stepped, optimized, self.position()[1])

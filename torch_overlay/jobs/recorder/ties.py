@@ -25,6 +25,11 @@ class Slot(NamedTuple):
         return module is not None and module._parameters.get(self.name) is param
 
     @property
+    def param(self) -> Any:
+        module = self.module()
+        return None if module is None else module._parameters.get(self.name)
+
+    @property
     def key(self) -> _Key:
         return id(self.module()), self.name
 
