@@ -4,6 +4,11 @@ Note [Repetition]: starts fail by chance, and a search can explain any outcome. 
 on a fix only after four runs have failed and three have passed, each as foretold. Two passes do for
 the one fix that was suspected before any search. If a fifth of all starts fail, chance does that in
 under 0.4% of comparisons. Six runs have room for few suspects: each adds 0.2% to that.
+
+Note [Few outcomes]: a job that picks one of two kernels as it starts often repeats itself to the
+bit, so equal runs do not prove that it has no noise. Other values are laid on a fix only after four
+runs on each side, the last of them after the search. Even a fair coin does that in under 0.8% of
+comparisons, whatever the size of the difference. With seven runs it would be 1.6%.
 """
 
 from collections.abc import Callable, Iterable
@@ -16,6 +21,7 @@ from torch_overlay.jobs.trials import Trial
 
 _FAILURES, _PASSES, _PASSES_WITH_A_CLUE = 4, 3, 2
 _AGAIN = "but that did not happen again: the job does not repeat itself"
+_OTHER_VALUES = "the job computes other values on patched torch"
 _UNSTEADY = "stock torch does not repeat itself: fix its seeds and the order of its data"
 
 
@@ -73,6 +79,12 @@ class Inquiry:
                 f"{'; '.join(idle)}. If it steps later, raise --step-limit"
             )
             return replace(found, effect=Effect.INCONCLUSIVE, reason=reason)
+        if found.effect is Effect.SAME and not stock.has_gradients:
+            reason = (
+                f"nothing differs in {stock.length} steps, but none of them had a gradient. "
+                "If the job trains later, raise --steps"
+            )
+            return replace(found, effect=Effect.INCONCLUSIVE, reason=reason)
         return found
 
     def _run(self, fixes: tuple[str, ...], label: str = "") -> Trial:
@@ -104,37 +116,65 @@ class Inquiry:
         if not differences.first(stock, patched):
             reason = "every trained weight, its gradient and every buffer is equal to the bit"
             return Conclusion(Effect.SAME, reason)
-        stocks, patcheds = [stock, self._run(())], [patched]
-        noise = differences.noise(stocks)
-        if noise.largest and differences.lasting(stocks, patcheds, noise):
-            stocks.append(self._run(()))  # two runs tell little about the noise
-            patcheds.append(self._run(self.names))
-            noise = differences.noise(stocks)
+        for side in ((), self.names) * 2:  # see Note [Few outcomes]
+            self._run(side)
+            found = self._weigh_the_sides()
+            if found.effect is not Effect.CHANGED:
+                return found
+        if culprits := self._culprits_of_a_change(patched):
+            again = self._run(self.with_prerequisites(culprits))
+            self._run(())
+            found = self._weigh_the_sides()
+            if found.effect is not Effect.CHANGED:
+                return found
+            if self._parts_from_stock(again, self._tolerance()):
+                return replace(found, culprits=culprits)
+        return replace(found, effect=Effect.INCONCLUSIVE, reason=f"{_OTHER_VALUES}, {_AGAIN}")
+
+    def _weigh_the_sides(self) -> Conclusion:
+        """By all their runs so far. It names no fix."""
+        stocks, patcheds = self.runs[()], self.runs[self.names]
         if any(run.failure for run in (*stocks, *patcheds)):
             return Conclusion(Effect.INCONCLUSIVE, "the job fails in some runs and not in others")
+        noise = differences.noise(stocks)
         difference = differences.lasting(stocks, patcheds, noise)
         is_even = len({run.length for run in stocks}) == 1
         if not is_even or (not difference and noise.level > differences.LOUDEST):
-            own = differences.first(stock, stocks[1])
+            own = _first_from(stocks[0], stocks[1:])
             return Conclusion(Effect.INCONCLUSIVE, _UNSTEADY, own, noise)
-        if not difference:
+        if difference:
+            return Conclusion(Effect.CHANGED, _OTHER_VALUES, difference, noise)
+        if noise.largest:
             reason = "the two differ no more than runs on stock torch do"
             return Conclusion(Effect.SAME, reason, None, noise)
+        # Only the patched side has varied, which a fix may have brought about.
+        if once := _first_from(stocks[0], patcheds, differences.ROUNDING_ONLY):
+            return Conclusion(Effect.INCONCLUSIVE, f"{_OTHER_VALUES}, {_AGAIN}", once, noise)
+        reason = "the two differ only in rounding, as runs on patched torch do among themselves"
+        return Conclusion(Effect.SAME, reason)
+
+    def _tolerance(self) -> Noise:
+        """In the search for a larger difference, a run that rounds otherwise must not mislead."""
+        stocks, patcheds = self.runs[()], self.runs[self.names]
+        noise = differences.noise(stocks)
+        is_larger = differences.lasting(stocks, patcheds, differences.ROUNDING_ONLY)
+        return replace(noise, allows_rounding=bool(is_larger))
+
+    def _parts_from_stock(self, run: Trial, beyond: Noise) -> bool:
+        stocks, patcheds = self.runs[()], self.runs[self.names]
+        return not run.failure and bool(differences.lasting(stocks, [run, *patcheds], beyond))
+
+    def _culprits_of_a_change(self, patched: Trial) -> tuple[str, ...]:
+        """Those that give the very values of the patched side, if it has but one set of them."""
+        beyond = self._tolerance()
 
         def equals_patched(run: Trial) -> bool:
-            return not differences.first(run, patched, noise)
+            return not differences.first(run, patched, beyond)
 
-        def parts_from_stock(run: Trial) -> bool:  # for a fix that makes the job noisy
-            return not run.failure and bool(differences.lasting(stocks, [run, *patcheds], noise))
-
-        culprits = self._search(patched, parts_from_stock if noise.largest else equals_patched)
-        if not culprits and (found := self._search(patched, parts_from_stock)):
-            repeats = [self._run(self.with_prerequisites(found)), self._run(())]
-            culprits = found if list(map(parts_from_stock, repeats)) == [True, False] else ()
-        reason = "the job computes other values on patched torch"
-        if not culprits:
-            return Conclusion(Effect.INCONCLUSIVE, f"{reason}, {_AGAIN}", difference, noise)
-        return Conclusion(Effect.CHANGED, reason, difference, noise, culprits)
+        is_steady = not beyond.largest and all(map(equals_patched, self.runs[self.names]))
+        if is_steady and (found := self._search(patched, equals_patched)):
+            return found
+        return self._search(patched, lambda run: self._parts_from_stock(run, beyond))
 
     def _about_a_failure(self, stock: Trial, patched: Trial) -> Conclusion:
         effect, reason = Effect.BROKEN, "the job runs on stock torch and fails on patched torch"
@@ -181,3 +221,9 @@ class Inquiry:
         if not (repeats(failed, failures) and repeats(passed, passes)):
             return ()
         return self._search(patched, ends_as_patched)
+
+
+def _first_from(one: Trial, others: list[Trial], beyond: Noise | None = None) -> Difference | None:
+    """In the first of the others that has any."""
+    found = (differences.first(one, other, beyond) for other in others)
+    return next(filter(None, found), None)

@@ -30,6 +30,7 @@ class Noise:
 
     largest: dict[tuple[str, str], float] = field(default_factory=dict)  # by kind and parameter
     level: float = 0  # the median of all tensors, for the step and kind where that is highest
+    allows_rounding: bool = False  # even though no tensor was seen to vary
 
     @property
     def loud(self) -> list[str]:
@@ -37,12 +38,15 @@ class Noise:
         return sorted({name for (_, name), own in self.largest.items() if own > LOUDEST})
 
     def covers(self, spot: Spot, relative: float, precision: float) -> bool:
-        if not self.largest:
+        if not self.largest and not self.allows_rounding:
             return False
         own = self.largest.get((spot.kind, spot.parameter), 0)
         if own > LOUDEST and self.level > LOUDEST:
             return True
         return relative <= max(_MARGIN * own, precision, 1e-5)
+
+
+ROUNDING_ONLY = Noise(allows_rounding=True)
 
 
 def distance(a: Summary | None, b: Summary | None) -> float | None:

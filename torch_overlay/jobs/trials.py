@@ -66,6 +66,7 @@ class Trial:
     is_resumed: bool = False  # the steps after that save are those of a second start
     notes: tuple[Note, ...] = ()
     is_cut_off: bool = False  # a rank that took steps neither had enough, nor ended by itself
+    has_crashed: bool = False  # a Python of the job ended with an error
     has_ended: bool = False  # its command returned before it could be stopped
 
     def notes_on(self, topic: str) -> list[Note]:
@@ -75,6 +76,11 @@ class Trial:
     def length(self) -> int:
         """The steps that every rank took, of those that took any."""
         return min(filter(None, self.steps.values()), default=0)
+
+    @property
+    def has_gradients(self) -> bool:
+        """Any that is not zero."""
+        return any(spot.kind == "gradient" and each.norm for spot, each in self.tensors.items())
 
     @property
     def result(self) -> str:
@@ -141,6 +147,7 @@ def read(records: Records, label: str, fixes: tuple[str, ...]) -> Trial:
         saved_weights=_saved_weights(records, saves[0][0]) if saves else {},
         notes=tuple(Note(**note) for _, note in of_kind(records, "note")),
         is_cut_off=any(count and rank not in through for rank, count in steps.items()),
+        has_crashed=any(of_kind(records, "crashed")),
     )
 
 

@@ -25,7 +25,7 @@ def trial(seed, noise=0.0, changed=None, size=0.0):
 
 
 FIXES = ("a", "b", "c", "d", "e")
-RAN = Trial("a side", steps={0: 3}, tensors={Spot(1, "weight", 0, "w"): Summary(1, 1, 0, 0, 0)})
+RAN = Trial("a side", steps={0: 3}, tensors={Spot(1, "gradient", 0, "w"): Summary(1, 1, 0, 0, 0)})
 FAILED = Trial("a side", failure="exit status 1")
 
 
@@ -81,6 +81,52 @@ def test_a_difference_that_comes_once_blames_no_fix():
     spot = Spot(3, "weight", 0, "layer1")
     found, _ = verdict(lambda number, _: trial(0, changed=spot, size=number == 2))
     assert (found.effect, found.culprits) == ("inconclusive", ())
+
+
+def off_by(size):
+    summary = Summary(hash(size), 1 + size, 0, 0, 2**-23)
+    return replace(RAN, tensors=dict.fromkeys(RAN.tensors, summary))
+
+
+@pytest.mark.parametrize("share", [0.05, 0.2, 0.5])
+@pytest.mark.parametrize(("size", "exercised"), [(1e-7, FIXES), (1e-7, ("a",)), (0.01, FIXES)])
+def test_a_choice_of_two_kernels_is_seldom_laid_on_a_fix(share, size, exercised):
+    chance, usual, other = random.Random(0), off_by(0), off_by(size)
+
+    def job(*_):
+        return other if chance.random() < share else usual
+
+    effects = [verdict(job, exercised=exercised)[0].effect for _ in range(4000)]
+    assert effects.count("changed") < 0.01 * len(effects)
+    assert size > 1e-7 or effects.count("same") > 0.95 * len(effects)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.2, 0.5])
+def test_a_choice_of_two_kernels_does_not_mislead_the_search(share):
+    chance = random.Random(0)
+
+    def job(_, fixes):
+        return off_by(0.1 * ("c" in fixes) + 1e-7 * (chance.random() < share))
+
+    assert {verdict(job)[0].culprits for _ in range(200)} == {("c",)}
+
+
+def test_a_clear_difference_takes_eight_runs_beside_the_search():
+    found, runs = verdict(lambda _, fixes: off_by("d" in fixes), exercised=("d",))
+    assert (found.effect, found.culprits) == ("changed", ("d",))
+    assert runs == [(), FIXES] * 3 + [("d",), ("d",), ()]
+
+
+def test_a_fix_that_makes_the_job_noisy_is_named():
+    found, _ = verdict(lambda number, fixes: off_by(number * ("b" in fixes)))
+    assert (found.effect, found.culprits) == ("changed", ("b",))
+
+
+@pytest.mark.parametrize(("kind", "norm"), [("weight", 1), ("gradient", 0)])
+def test_runs_without_a_gradient_are_not_the_same(kind, norm):
+    tensors = {Spot(1, kind, 0, "w"): Summary(norm, norm, 0, 0, 0)}
+    found, _ = verdict(lambda *_: replace(RAN, tensors=tensors))
+    assert found.effect == "inconclusive" and "none of them had a gradient" in found.reason
 
 
 def test_runs_without_a_value_are_not_the_same():

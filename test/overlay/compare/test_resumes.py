@@ -19,6 +19,7 @@ def weight(value):
 def never_stopped(length=5, saved_after=2, scale=1):
     """Its one weight is 1 at first, and grows by 1 in each step."""
     tensors = {Spot(1, "initial weight", 0, "w"): weight(1)}
+    tensors[Spot(1, "gradient", 0, "w")] = weight(1)
     for step in range(1, length + 1):
         tensors[Spot(step, "weight", 0, "w")] = weight((1 + step) * scale)
     return Trial("a side", steps={0: length}, tensors=tensors, saved_after=saved_after)
