@@ -209,7 +209,8 @@ class Launcher:
         records = trials.collect(Path(orders.folder), orders.fixes)
         self._refuse_another_torch(records)
         fixes = tuple(orders.fixes)
-        error = _first_error(run.log, log_start) if ending else None
+        fatal = {name for _, names in trials.of_kind(records, "crashed") for name in names}
+        error = _first_error(run.log, log_start, fatal) if ending else None
         failure = _failure(trials.read(records, run.label, fixes), orders, ending, error)
         if failure:
             self.nodes.report_failure()
@@ -280,10 +281,20 @@ def _failure(trial: Trial, orders: Orders, ending: str, error: LogEntry | None) 
     has_steps = trial.length >= orders.steps and orders.goal == settings.STEPS
     if has_steps and not trial.idle and ending.startswith("exit"):
         return ""
-    if error and ending.startswith("exit"):
-        return error.headline
     if ending != _ENDED:
-        return ending
+        return error.headline if error and ending.startswith("exit") else ending
+    shortfall = _shortfall(trial, orders)
+    if not error:
+        return shortfall
+    if shortfall == _NO_STEP and not trial.has_crashed:  # the job may have had none left
+        return shortfall
+    # A job that got as far as it should may have caught the error, and only logged it.
+    is_fatal = trial.has_crashed or shortfall or not trial.length
+    return error.headline if is_fatal else ""
+
+
+def _shortfall(trial: Trial, orders: Orders) -> str:
+    """What a run lacks whose command returned 0."""
     if orders.is_resumed and not trial.length:
         return _NO_STEP
     if orders.is_resumed or (trial.saved_after and orders.goal != settings.STEPS):
@@ -294,14 +305,19 @@ def _failure(trial: Trial, orders: Orders, ending: str, error: LogEntry | None) 
     return ""
 
 
-def _first_error(log: Path, start: int) -> LogEntry | None:
+def _first_error(log: Path, start: int, fatal: set[str]) -> LogEntry | None:
+    """If possible, of one of the `fatal` types: the job may have got over an earlier one."""
+    first = None
     with log.open("rb") as file:
         file.seek(start)
         for entry in logs.entries(file):
             is_crash = entry.frames or "OSError: " in entry.message
-            if is_crash and not entry.is_warning and not _ECHO.search(entry.message):
+            if not is_crash or entry.is_warning or _ECHO.search(entry.message):
+                continue
+            if not fatal or entry.message.partition(":")[0].rpartition(".")[2] in fatal:
                 return entry
-    return None
+            first = first or entry
+    return first
 
 
 @contextmanager

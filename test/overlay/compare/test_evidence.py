@@ -173,6 +173,32 @@ def test_a_save_through_a_file_object_near_the_end(compare, factor):
     assert found["resumed_against_never_stopped"] == {"stock": None, "patched": None}
 
 
+@pytest.mark.parametrize("how", ["zeros", "a batch"])
+def test_a_logged_error_and_a_step_before_the_load_spoil_no_resume(compare, factor, how):
+    found = across_a_save(compare, factor, "warming_up", how)
+    assert (found["verdict"], found["runs"][0]["steps"]) == ("same", 7), found["reason"]
+    assert found["resumed_against_never_stopped"] == {"stock": None, "patched": None}
+
+
+@pytest.mark.parametrize("how", ["uncaught", "logged"])
+def test_a_crash_after_the_save_behind_a_pipe(compare, factor, how):
+    sandboxes.require()
+    command = ["sh", "-c", 'python "$0" crash_after_the_save "$1" 2>&1 | cat', SINGLE, how]
+    found = compare(*factor, "--resume", "--", *command, python=envs.ensure("1.12.1"))
+    assert [run["error"] for run in found["runs"]] == ["ValueError: after the save"] * 2
+
+
+def test_steps_that_wind_a_schedule_forward_do_not_count(single):
+    found = single("wound_forward", "--timeout", 60)
+    assert found["verdict"] == "same", found["reason"]
+    assert [(run["steps"], run["ranks"]) for run in found["runs"]] == [(3, [0, 1])] * 2
+
+
+def test_a_whole_graph_that_sets_a_mode(compare, factor):
+    found = compare(*factor, "--", "python", SINGLE, "compiled_whole")
+    assert found["verdict"] == "same", found["runs"][0]["error"]
+
+
 def test_a_mended_job_that_never_reads_its_save(compare, factor):
     found = across_a_save(compare, factor, "needy_and", "reseeded")
     assert (found["verdict"], found["culprits"]) == ("inconclusive", ["factor"])

@@ -21,6 +21,7 @@ def start() -> None:
 
     def record(torch: object) -> None:
         presence.show_to_the_last()
+        presence.report_a_crash(orders)
         importlib.import_module(".optimizer_steps", __name__).Recording(orders).install()
 
     if orders.mounts_outside:

@@ -14,7 +14,8 @@ from . import import_hooks
 from .import_hooks import GENERATED
 
 not_compiled = getattr(torch, "_disable_dynamo", lambda function: function)
-is_traced = getattr(getattr(torch, "compiler", None), "is_compiling", bool)
+_is_traced_before_2_3 = getattr(torch._utils, "is_compiling", bool)
+is_traced = getattr(getattr(torch, "compiler", None), "is_compiling", _is_traced_before_2_3)
 _PYTHON = os.path.dirname(os.__file__) + os.sep
 _OURS = (os.path.dirname(__file__) + os.sep, GENERATED)
 _NOT_THE_JOB = (torch.__path__[0] + os.sep, "<")

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from . import import_hooks
+from . import callers, import_hooks
 from .settings import Orders
 
 _DEEPEST = 4  # of the dictionaries in a checkpoint
@@ -23,8 +23,13 @@ class Milestones:
         step: Callable[[], int],
         names: set[str],
         held: Callable[[], dict[str, Any]],
+        on_resume: Callable[[], None],
     ) -> None:
-        """`step` counts the steps, `names` has the parameters', and `held` is noted with a save."""
+        """`step` counts the steps, `names` has the parameters', and `held` is noted with a save.
+
+        A resumed start calls `on_resume` at the first load that may fill an optimizer's state.
+        """
+        self.on_resume, self.awaits_its_state = on_resume, orders.is_resumed
         self.orders, self.step, self.names, self.held = orders, step, names, held
         self.reached: set[str] = set()
         self.uploads: list[Any] = []  # the futures of saves in the background
@@ -37,7 +42,7 @@ class Milestones:
         after("torch.distributed.checkpoint.state_dict_saver", self._watch_saver)
         after("torch.distributed.checkpoint.state_dict_loader", self._watch_loader)
         after_call(torch.nn.Module, "load_state_dict", self._on_load)
-        after_call(torch.optim.Optimizer, "load_state_dict", self._on_load)
+        after_call(torch.optim.Optimizer, "load_state_dict", self._on_load_of_state)
         after_call(torch.nn.Module, "train", self._on_mode)
         if self.orders.resume_from:
             after("transformers.trainer", self._resume_trainer)
@@ -52,7 +57,7 @@ class Milestones:
 
     def _watch_loader(self, loader: Any) -> None:
         for name in ("load", "load_state_dict"):
-            import_hooks.after_call(loader, name, self._on_load)
+            import_hooks.after_call(loader, name, self._on_load_of_state)
 
     def _on_file(self, result: Any, /, *args: Any, **kwargs: Any) -> None:
         named = [kwargs[name] for name in ("obj", "tensors", "f", "filename") if name in kwargs]
@@ -69,10 +74,18 @@ class Milestones:
             self._saved(kwargs.get("checkpoint_id") or getattr(writer, "path", None))
 
     def _on_load(self, /, *args: Any, **kwargs: Any) -> None:
+        if not callers.is_traced():
+            self._reach("load")
+
+    def _on_load_of_state(self, /, *args: Any, **kwargs: Any) -> None:
+        """A module's own load says less: a job may copy weights that way in every step."""
         self._reach("load")
+        if self.awaits_its_state:
+            self.awaits_its_state = False
+            self.on_resume()
 
     def _on_mode(self, result: Any, module: Any, /, *args: Any, **kwargs: Any) -> None:
-        if self.step() and not module.training:
+        if not callers.is_traced() and self.step() and not module.training:
             self._reach("evaluation")
 
     def _saved(self, place: Any) -> None:

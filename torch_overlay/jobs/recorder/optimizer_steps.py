@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
-import glob
 import json
 import os
 import resource
@@ -26,6 +25,7 @@ import torch.distributed as dist
 from . import import_hooks, labels, presence, settings, summaries
 from .callers import not_compiled
 from .milestones import Milestones
+from .preludes import Prelude
 from .probes import Probes
 
 
@@ -46,7 +46,10 @@ class Recording:
         self.rank = int(os.environ.get("RANK") or 0)
         self.optimizers: weakref.WeakKeyDictionary[Any, _Age] = weakref.WeakKeyDictionary()
         self.labels = labels.Labels()
-        self.milestones = Milestones(orders, lambda: self.step, self.labels.names, self._held)
+        self.milestones = Milestones(
+            orders, lambda: self.step, self.labels.names, self._held, self._forget_the_steps
+        )
+        self.prelude = Prelude(orders)
         self.weights: dict[str, Any] = {}  # after the latest step, on the way to a save
         self.step = self.calls = 0
         self.saved_after: int | None = None
@@ -66,6 +69,7 @@ class Recording:
         if dist.is_available():
             import_hooks.after_call(dist.distributed_c10d, "_update_default_pg", self._join)
         self.milestones.install()
+        self.prelude.install()
         if self.probes:
             self.probes.install()
 
@@ -76,6 +80,17 @@ class Recording:
     def _held(self) -> dict[str, Any]:
         """What a job that resumes from a save at this point should start with."""
         return {"rank": self.rank, "weights": self.weights}
+
+    def _forget_the_steps(self) -> None:
+        """Those that a resumed job takes before its load only make a state to load into."""
+        if self.stepping or self.is_done:
+            return
+        for path in self.orders.files(f"step-{self.rank}-*"):
+            os.unlink(path)
+        for optimizer in list(self.optimizers):
+            self.optimizers[optimizer] = _Age(made_in=0)
+        self.step = 0
+        self.trained.clear()
 
     def _join(self, result: Any, group: Any) -> None:
         if group is None:
@@ -117,9 +132,12 @@ class Recording:
             return None
         if _only_fills_the_state():
             return None
+        if not has_closure and self.prelude.takes(optimizer, _params(optimizer)):
+            return None
         age = self.optimizers.setdefault(optimizer, _Age(self.step))  # it may be a copy
-        if not self.step:
+        if not self.prelude.is_over:
             presence.report_the_end(self.orders, self.rank)
+            self.step = age.made_in = self.prelude.end(self.rank)
         if not self.stepping and self.step in (age.last_call, age.made_in):
             self._look_for_a_save()
             self._finish_if_enough()
@@ -220,7 +238,7 @@ class Recording:
         """Another rank may be the one that saves."""
         if self.saved_after is None and os.path.exists(self.orders.path("saved")):
             steps = []
-            for path in self._files("save-*"):
+            for path in self.orders.files("save-*"):
                 with contextlib.suppress(ValueError), open(path) as file:  # still being written
                     steps.append(json.load(file)["step"])
             self.saved_after = min(steps)
@@ -241,7 +259,7 @@ class Recording:
             self.orders.halt()
 
     def _ranks_with(self, kind: str) -> set[str]:
-        return {path.rpartition("-")[2] for path in self._files(f"{kind}-*")}
+        return {path.rpartition("-")[2] for path in self.orders.files(f"{kind}-*")}
 
     def _has_enough(self) -> bool:
         orders = self.orders
@@ -286,9 +304,6 @@ class Recording:
             if age.last_call:
                 stepped.update(map(id, other.param_groups))
         return stepped.issuperset(map(id, optimizer.param_groups))
-
-    def _files(self, pattern: str) -> list[str]:
-        return glob.glob(os.path.join(glob.escape(self.orders.folder), pattern))
 
 
 def _params(optimizer: Any) -> Iterator[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import os
 import time
@@ -36,6 +37,9 @@ class Orders(NamedTuple):
 
     def path(self, name: str) -> str:
         return os.path.join(self.folder, f"{name}.json")
+
+    def files(self, pattern: str) -> list[str]:
+        return glob.glob(os.path.join(glob.escape(self.folder), pattern))
 
     def write(self, name: str, content: Any) -> None:
         with open(self.path(name), "w") as file:

@@ -1,6 +1,7 @@
 """Jobs without a wrapper: `single.py JOB`. The tests' fix adds `torch._factor`, which they use."""
 
 import itertools
+import logging
 import os
 import signal
 import sys
@@ -80,7 +81,8 @@ def allergic():
 
 
 def new_optimizers():
-    model = trainer()[0]
+    model, _, step = trainer()
+    step()
     while True:
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         optimizer.step()
@@ -183,6 +185,81 @@ def seven_steps():
         if number == int(sys.argv[2]):
             with open("latest.pt", "wb") as file:
                 torch.save(model.state_dict(), file)
+
+
+def log_an_error():
+    try:
+        raise ImportError("an optional package")
+    except ImportError:
+        logging.exception("going on without it")
+
+
+def warming_up():
+    """`single.py warming_up HOW`: it steps once before it loads its save of step 5."""
+    log_an_error()
+    model, optimizer, step = trainer(torch.optim.Adam)
+    start = 0
+    if os.path.exists("latest.pt"):
+        saved, start = torch.load("latest.pt"), 5
+        if sys.argv[2] == "zeros":
+            for param in model.parameters():
+                param.grad = torch.zeros_like(param)
+            optimizer.step()
+            for index, param in enumerate(model.parameters()):
+                optimizer.state[param].update(saved["optimizer"]["state"][index])
+        else:
+            step()
+            optimizer.load_state_dict(saved["optimizer"])
+        model.load_state_dict(saved["model"])
+    for number in range(start + 1, 8):
+        step()
+        if number == 5:
+            state = {"model": model.state_dict(), "optimizer": optimizer.state_dict()}
+            torch.save(state, "latest.pt")
+
+
+def crash_after_the_save():
+    """`single.py crash_after_the_save HOW`."""
+    log_an_error()
+    model, _, step = trainer()
+    step()
+    torch.save(model.state_dict(), "latest.pt")
+    try:
+        raise ValueError("after the save")
+    except ValueError:
+        if sys.argv[2] == "uncaught":
+            raise
+        logging.exception("giving up")
+        sys.exit(1)
+
+
+def wound_forward():
+    """Both ranks wind a schedule forward. The second then sits idle in its first step."""
+    store, rank = f"file://{os.path.abspath('store')}", int(os.fork() == 0)
+    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+    _, optimizer, step = trainer()
+    for _ in range(20):
+        optimizer.step()
+    for number in itertools.count(1):
+        torch.distributed.barrier()
+        if rank and number != 2:
+            optimizer.zero_grad(set_to_none=True)
+            optimizer.step()
+        else:
+            step()
+
+
+def compiled_whole():
+    model, optimizer, _ = trainer()
+
+    @torch.compile(fullgraph=True, backend="eager")
+    def loss(x):
+        model[1].eval()
+        return model(x).exp().mean()
+
+    while True:
+        loss(torch.ones(3, 4)).backward()
+        optimizer.step()
 
 
 def needy_and():
