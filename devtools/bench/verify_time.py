@@ -19,7 +19,9 @@ def _seconds(command: list[str]) -> float:
 
 def measure(python: str, rounds: int) -> dict[str, float]:
     verify = [sys.executable, "-m", "torch_overlay", "verify", "--quick", "--python", python]
-    imports, one_fix, safe_fixes = [], [], []
+    imports: list[float] = []
+    one_fix: list[float] = []
+    safe_fixes: list[float] = []
     for _ in range(rounds):
         for times, command in ((one_fix, [*verify, ONE_FIX]), (safe_fixes, verify)):
             imports += [_seconds([python, "-c", "import torch"]) for _ in range(3)]

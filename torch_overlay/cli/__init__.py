@@ -100,6 +100,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OverlayError as error:
         console.note(f"error: {error}")
         return error.exit_code
+    except ModuleNotFoundError as error:
+        console.note(
+            f"error: this command needs {error.name}, which is not installed\n"
+            "  Install torch-overlay again, without --no-deps."
+        )
+        return 2
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

@@ -76,7 +76,7 @@ def _sections(checkup: Checkup) -> Iterator[list[str]]:
     """Each is a title and its lines. Findings that differ only in their place share one."""
     alike = defaultdict(list)
     for finding in checkup.examination.findings:
-        alike[finding.kind, finding.message, finding.advice].append(finding)
+        alike[finding.kind, finding.message, finding.advice, finding.fix].append(finding)
     for findings in alike.values():
         yield list(_in_words(checkup, findings))
     yield list(_summary(checkup))

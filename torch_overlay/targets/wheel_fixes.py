@@ -1,4 +1,4 @@
-"""The list of fixes that a patched wheel carries in its .dist-info. See docs/guide/install.md."""
+"""The fixes that a patched wheel lists in its .dist-info. See docs/reference/formats.md."""
 
 import hashlib
 import json

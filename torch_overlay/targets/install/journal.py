@@ -1,4 +1,4 @@
-"""The record of what `apply` did to an install. docs/guide/install.md describes the format."""
+"""The record of what `apply` did to an install. See docs/reference/formats.md."""
 
 import base64
 import json
