@@ -41,3 +41,9 @@ def test_the_installed_command_proves_a_fix(from_a_wheel, real_install, tmp_path
     )
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["fixes"][0]["verdict"] == "proven"
+
+
+def test_a_missing_dependency_is_named(tmp_path):
+    command = [sys.executable, "-S", "-m", "torch_overlay", "wheel", tmp_path / "torch.whl"]
+    done = subprocess.run(command, cwd=REPO, capture_output=True, text=True)
+    assert done.returncode == 2 and "without --no-deps" in done.stderr
