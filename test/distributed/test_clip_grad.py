@@ -86,6 +86,20 @@ def test_plain_gradients_that_differ_by_rank_stay_an_error(world, foreach, scale
         nn.utils.clip_grad_norm_(model.parameters(), 0.1, foreach=foreach)
 
 
+def test_experts_of_one_norm_and_sum_stay_an_error(world):
+    """Between two layer norms, an expert's gradient sums to zero."""
+    model, _ = after_a_backward(world, "plain")
+    model[2].weight.grad = model[2].weight.grad.roll(world.rank, 0)
+    with pytest.raises(RuntimeError, match="mixed torch.Tensor and DTensor"):
+        nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+
+
+def test_mixed_with_plain_gradients_that_overflowed(world):
+    model, _ = after_a_backward(world, "plain")
+    model[2].weight.grad[0, 0] = math.inf
+    assert nn.utils.clip_grad_norm_(model.parameters(), 0.1).full_tensor().isinf()
+
+
 def test_mixed_with_plain_gradients_that_differ_by_rounding(world):
     model, reference = after_a_backward(world, "plain")
     model[2].weight.grad *= 1 + 2e-7 * world.rank

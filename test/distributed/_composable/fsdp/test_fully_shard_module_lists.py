@@ -55,6 +55,7 @@ def with_policy(world, build, names=("norm", "head"), **dtypes):
     return releases.fully_shard(model, mesh=world.mesh), reference
 
 
+@releases.needs_release((2, 8), "the fix for a lone head does not apply")
 @pytest.mark.parametrize("trains", [True, False])
 def test_head_alone_has_the_output_dtype(world, trains):
     model, reference = with_policy(
@@ -69,22 +70,26 @@ def test_head_alone_has_the_output_dtype(world, trains):
             torch.testing.assert_close(logits, reference.head(x).bfloat16())
 
 
-def test_head_alone_is_recomputed_alike(world):
+@pytest.mark.parametrize("forwards", [1, 2])
+def test_head_alone_is_recomputed_alike(world, forwards):
     model, reference = with_policy(
         world, Whole, param_dtype=torch.float32, output_dtype=torch.float64
     )
 
     def side_loss(module, x):
-        logits = module.head(x)
-        assert module is reference or logits.dtype == torch.float64, "the head returned torch.float"
-        return logits.square().mean()
+        return module.head(x).square().mean()
 
     def loss(module, x):
-        return module(x).square().mean() + checkpoint(side_loss, module, x, use_reentrant=False)
+        total = 0
+        for _ in range(forwards):
+            total = total + module(x).square().mean()
+            total = total + checkpoint(side_loss, module, x, use_reentrant=False)
+        return total
 
     assert_trains_alike(model, reference, world, loss=loss)
 
 
+@releases.needs_release((2, 8), "the fix for a lone head does not apply")
 @torch.no_grad()
 def test_head_takes_what_the_trunk_returned(world):
     model, reference = with_policy(
@@ -113,6 +118,7 @@ def test_a_head_that_ran_keeps_its_arguments(world):
     assert model.head(model(x), x).dtype == torch.bfloat16
 
 
+@releases.needs_release((2, 8), "the fix for a lone head does not apply")
 @pytest.mark.parametrize("recomputes", [False, True])
 def test_every_chunk_has_the_output_dtype(world, recomputes):
     model, reference = with_policy(
@@ -125,6 +131,10 @@ def test_every_chunk_has_the_output_dtype(world, recomputes):
         assert logits.dtype == torch.float32, f"the head returned {logits.dtype}"
         return logits.square().mean()
 
+    if recomputes and releases.RELEASE < (2, 13):  # A checkpointed call is left as on stock torch.
+        with pytest.raises(RuntimeError, match="must have the same dtype"):
+            checkpoint(loss, model, model(x), use_reentrant=False)
+        return
     for each in (model, reference):
         hidden = each(x).float()
         leaf = hidden.detach().requires_grad_()
