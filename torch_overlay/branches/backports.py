@@ -84,7 +84,8 @@ class Backport(BranchWork[BranchOutcome]):
                 *uses,
                 "Nothing was changed. Mend that code first, or keep the fix with --fix.",
             )
-        self.outcome.notes += [f"until the merge or the refresh, {each}" for each in uses]
+        for use in uses:
+            self.outcome.notes.append(f"{use}: mend that unless the merge or the refresh does")
 
     def _put_on(self, scratch: Scratch, git: Git) -> None:
         """Commit what the plan holds, and plan again after each merge."""

@@ -122,3 +122,27 @@ def test_a_picked_commit_with_the_lines_of_a_fix_stays(repo, own):
     repo.git("merge", "-q", "--ff-only", TOPIC)
     assert not land(repo, *own, "--refresh", "--fix", "first").branch["removed"]
     assert repo.read(KNOBS) == tuned(tuned(STOCK, 50), 10)
+
+
+def test_the_forks_own_line_that_equals_a_fix_stays(repo):
+    name = "fsdp1-optim-state-on-cpu"
+    repo.overlay("apply", name)
+    repo.commit({})
+    assert not land(repo, "--refresh", "--fix", FLUSH).branch["removed"]
+    assert state(repo, name) == "applied"
+
+
+def test_the_forks_call_of_a_method_of_the_fix(repo):
+    land(repo, "--fix", "fsdp2-unused-params")
+    call = "def prepare(model):\n    model.set_reduce_scatter_unused_params(True)\n"
+    repo.commit({"torch/vendor.py": call})
+    done = repo.overlay("backport", "--refresh", "--onto", BRANCH, "--fix", FLUSH, expect=1)
+    assert "torch/vendor.py uses .set_reduce_scatter_unused_params" in done.err
+
+
+@pytest.mark.parametrize("branch", ["release/2.5", BRANCH, "release/2.13"])
+def test_a_refresh_straight_after_a_backport_changes_nothing(repo, branch):
+    options = ("backport", "--all", "--onto", branch, "--json")
+    first = repo.overlay(*options).branch["commit"]
+    again = repo.overlay(*options, "--refresh").branch
+    assert (again["commit"], again["removed"]) == (first, [])

@@ -11,7 +11,7 @@ from torch_overlay.patchset import commit_messages, fork_checks, released
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.commit_messages import Record
 from torch_overlay.patchset.fixes import TRAILER, Fix
-from torch_overlay.planning import imports, patch_stack
+from torch_overlay.planning import detection, imports, patch_stack
 from torch_overlay.planning.file_patcher import Misfit
 from torch_overlay.planning.trees import ChangedTree, Tree
 from torch_overlay.system.git import Git
@@ -20,6 +20,7 @@ from torch_overlay.targets.checkout.git_trees import WholeTree
 from torch_overlay.targets.checkout.ledger import Delta, Holding, Ledger
 
 Reasons = Mapping[str, str]  # why each fix is to come off, by its name
+_FEW_LINES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +61,9 @@ class Inventory:
         unseen = _names([each for each in found.holdings if each not in seen])
         # Beside a commit of ours, the same lines are upstream's.
         loose = self._loose(_names(seen))
-        upstreams = {h.names[0] for h in loose if self._is_upstreams(h, found)} - unseen
+        ours = {held.names[0] for held in loose if not self._is_anothers(held, found)} | unseen
         for held in loose:
-            if held.names[0] not in upstreams:
+            if held.names[0] in ours:
                 self._add(held)
 
     @property
@@ -205,23 +206,23 @@ class Inventory:
                     loose.append(Held((record,), change))
         return loose[::-1]
 
-    def _is_upstreams(self, held: Held, found: Ledger) -> bool:
-        """Whether lines like a patch's came with a merge or a pick, and so are not ours to undo."""
+    def _is_anothers(self, held: Held, found: Ledger) -> bool:
+        """Whether lines like a patch's came from upstream or the fork, and are not ours to undo."""
         change = held.delta.in_torch
         if held.delta.new.keys() - change.new.keys():
             return False  # our test is there too
-        removal = found.taken_off.get(held.names[0])
+        removal, head = found.taken_off.get(held.names[0]), self.tree.commit
         lines = [(len(line), line, path) for path in change.new for line in change.added(path)]
         if not lines:
             return bool(removal)
         _, line, path = max(lines)
         # Upstream's commits never descend from our removal, and the fork's own later ones do.
-        span = (
-            ["--ancestry-path", f"{removal}..{self.tree.commit}"] if removal else [self.tree.commit]
-        )
+        span = ["--ancestry-path", f"{removal}..{head}"] if removal else [head]
         options = ("-1", "--no-merges", "--full-history", "--no-show-signature", "--format=%H %B")
         bringer = self.git.text("log", *options, f"-S{os.fsdecode(line)}", *span, "--", path)
-        return "(cherry picked from commit " in bringer or (bool(removal) and not bringer)
+        if "(cherry picked from commit " in bringer:
+            return True
+        return not bringer if removal else _is_commonplace(self.catalog.get(held.names[0]))
 
     def _test_of(self, fix: Fix, place: int) -> dict[str, bytes]:
         """The fix's test, where the branch has it as a file of its own."""
@@ -265,6 +266,15 @@ def _blockers(undone: Undone, later: Sequence[Held]) -> Iterator[Held]:
         for held in later:
             if imports.mentioned(bindings, b"\n".join(held.delta.added(path))):
                 yield held
+
+
+def _is_commonplace(fix: Fix) -> bool:
+    """Whether anyone who mends the fault may write the very lines of our patch."""
+    variants = [variant for patch in fix.series for variant in patch]
+    if fix.own or any(map(detection.comments_of, variants)):
+        return False
+    sizes = [sum(len(hunk.added) for diff in v.diffs for hunk in diff.hunks) for v in variants]
+    return max(sizes) <= _FEW_LINES
 
 
 def _names(holdings: Sequence[Holding]) -> set[str]:

@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from torch_overlay.branches import undefined
+from torch_overlay.planning import code
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.git_trees import WholeTree, head_of
 
 _DEFINITION = re.compile(rb"^(?:def |class )(\w+)|^(\w+)(?::| =)", re.M)
+_MEMBER = re.compile(rb"^ +def (\w+)|^ +self\.(\w+)(?:: [^=\n]+)? = ", re.M)
 _LOCAL = re.compile(rb"^ +(\w+)(?:: [^=\n]+)? = ", re.M)
 
 
@@ -18,17 +20,20 @@ def since(git: Git, start: str) -> list[str]:
     before, now = WholeTree(git, start), head_of(git)
     found: list[str] = []
     is_used_at_home = False
+    members: set[bytes] = set()
     for path in git.fields("diff-tree", "-r", "-z", "--name-only", start, "HEAD", "--", "torch"):
         old, new = before.read(path), now.read(path)
         if old is None or not path.endswith(".py"):
             continue
         lost = _defined(old) - _defined(new or b"")
+        members |= _members(old) - _members(new)
         # A quick look, which spares most branches the slow one.
         is_used_at_home |= any(name.encode() in (new or b"") for name in lost)
         is_used_at_home |= any(name in (new or b"") for name in _assigned(old) - _assigned(new))
         module = path.removesuffix(".py").removesuffix("/__init__")
         words = lost | ({PurePosixPath(module).name} if new is None else set())
         found += _uses(git, now, module, {word for word in words if not word.startswith("__")})
+    found += _uses_of_members(git, members)
     if is_used_at_home:
         found += [lack.text for lack in undefined.names(git, start)]
     return list(dict.fromkeys(found))
@@ -40,6 +45,24 @@ def _defined(source: bytes) -> set[str]:
 
 def _assigned(source: bytes | None) -> set[bytes]:
     return set(_LOCAL.findall(source or b""))
+
+
+def _members(source: bytes | None) -> set[bytes]:
+    """The methods and attributes that its classes define."""
+    return {b"".join(groups) for groups in _MEMBER.findall(source or b"")}
+
+
+def _uses_of_members(git: Git, lost: set[bytes]) -> Iterator[str]:
+    """A call does not name its class, so only a name that all of torch has lost counts."""
+    paths = [p for p in _mentioning(git, set(map(bytes.decode, lost))) if p.startswith("torch/")]
+    sources = {path: code.only(head_of(git).read(path) or b"") for path in paths}
+    for name in sorted(lost):
+        definition = re.compile(rb"\b(?:def|class) %s\b|\b%s(?:: | = )" % (name, name))
+        if any(map(definition.search, sources.values())):
+            continue
+        for path, source in sources.items():
+            if re.search(rb"\.%s\b" % name, source):
+                yield f"{path} uses .{name.decode()}, which no class has any more"
 
 
 def _uses(git: Git, now: WholeTree, module: str, lost: set[str]) -> Iterator[str]:

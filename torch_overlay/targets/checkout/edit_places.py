@@ -51,6 +51,7 @@ def drops_an_edit(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> bool:
     own: set[bytes] = set()
     for edit in diff.edits:
         own |= _code_lines(edit.old + edit.new)
+    added = squeezed(b"".join(edit.new for edit in diff.edits))
     for hunk in diff.hunks:
         for edit in hunk.edits:
             if imports.of_edit(edit) or squeezed(edit.old) == squeezed(edit.new):
@@ -58,6 +59,10 @@ def drops_an_edit(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> bool:
             scope = mailbox.scope_of(edit.above) or hunk.scope
             before, after, today = (_part(text, scope) for text in (old, new, now))
             if not today or _is_made(edit, (old, now), (before, today)):
+                continue
+            is_move = not squeezed(edit.new) and squeezed(edit.old) in added
+            above, below = sites.nearest_context(edit)
+            if is_move and squeezed(above + edit.old + below) not in squeezed(today):
                 continue
             is_adapted = bool((_code_lines(before) ^ _code_lines(after)) - own)
             if not is_adapted:
