@@ -28,7 +28,9 @@ _SAVE_IT_ALL = {
     "buffer": "Save and restore this buffer on every rank.",
 }
 _OR_TORCH = "If the job does so, check again with --safe, to try our fixes."
-_WHOLE_PART = re.compile("optim|sched", re.IGNORECASE)
+_WHOLE_PART = re.compile("optim|sched|scaler", re.IGNORECASE)
+_WEIGHT = re.compile(r"(^|\.)(weight|bias)$")
+_WRAPPED = ("module", "_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 
 
 def find(trial: Trial) -> Iterator[JobFinding]:
@@ -40,7 +42,8 @@ def find(trial: Trial) -> Iterator[JobFinding]:
 
 def _lost_state(trial: Trial) -> Iterator[JobFinding]:
     # DDP keeps only the first rank's buffers anyway, and unsynced ones are a finding of their own.
-    buffers = {plain(spot.parameter) for spot in trial.tensors if spot.kind == "buffer"}
+    names = {plain(spot.parameter) for spot in trial.tensors if spot.kind == "buffer"}
+    buffers = set(map(_without_wrappers, names))
     copies: dict[tuple[str, str], dict[int, int]] = defaultdict(dict)
     steps = {}
     for note in trial.notes_on("save"):
@@ -70,7 +73,12 @@ def _unwritten_keys(trial: Trial) -> Iterator[JobFinding]:
         yield JobFinding(kind, note.step, (note.rank,), message, advice, key, fix=fix)
 
 
+def _without_wrappers(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in _WRAPPED)
+
+
 def _tails(key: str) -> Iterator[str]:
+    key = _without_wrappers(key)
     while key:
         yield key
         key = key.partition(".")[2]
@@ -84,29 +92,45 @@ def _unread_keys(trial: Trial) -> Iterator[JobFinding]:
     message = "the checkpoint has a key that the object which is loaded lacks, so it is never read"
     for notes in loads.values():
         ranks = tuple(sorted({note.rank for note in notes}))
+        unread = {}
         for key, (path, _) in notes[0].content["unread"].items():
-            if not all(key in note.content["unread"] for note in notes):
-                continue
-            if _was_meant(path, max(note.content["unread"][key][1] for note in notes)):
+            if all(key in note.content["unread"] for note in notes):
+                unread[key] = tuple(path), max(note.content["unread"][key][1] for note in notes)
+        # Where a load leaves out a whole part, it picks the parts that it wants.
+        picked_from = {path[:depth] for path, depth in unread.values() if _is_a_part(path, depth)}
+        for key, (path, depth) in unread.items():
+            is_meant = path[:depth] not in picked_from if depth else _is_a_bare_weight(path)
+            if is_meant:
                 yield JobFinding(
                     FaultKind.KEYS_NOT_LOADED, notes[0].step, ranks, message, _MAKE_ROOM, key
                 )
 
 
-def _was_meant(path: Sequence[str], depth: int) -> bool:
-    """A job may leave out a whole part of a checkpoint, as when it loads the model alone."""
-    is_leaf = depth >= len(path) - 1
-    if depth == 0:
-        return is_leaf and "." in path[0]  # of a model's state dict that was saved by itself
-    return is_leaf or depth > 1 or not _WHOLE_PART.search(path[depth])
+def _is_a_bare_weight(path: Sequence[str]) -> bool:
+    """Of a model's state dict that was saved by itself. All else at the top is a whole part."""
+    return len(path) == 1 and "." in path[0]
+
+
+def _is_a_part(path: Sequence[str], depth: int) -> bool:
+    """Whether what the load lacks at that depth is a whole model, optimizer or schedule."""
+    inside = path[depth + 1 :]
+    if not inside:
+        return False
+    if "param_groups" in inside or _WEIGHT.search(inside[-1]):
+        return True
+    is_in_a_part = any(map(_WHOLE_PART.search, path[:depth]))
+    return not is_in_a_part and "." not in path[depth] and bool(_WHOLE_PART.search(path[depth]))
 
 
 def _dropped_keys(trial: Trial) -> Iterator[JobFinding]:
+    """What the first start drops too comes from elsewhere, such as pretrained weights."""
     seen: dict[str, list[Note]] = defaultdict(list)
     for note in trial.notes_on("dropped"):
         for key in note.content["keys"]:
             seen[key].append(note)
     for key, notes in seen.items():
+        if not all(note.content["is_resumed"] for note in notes):
+            continue
         ranks = tuple(sorted({note.rank for note in notes}))
         message = f"as the job resumes, load_state_dict at {notes[0].content['line']} drops a key"
         yield JobFinding(FaultKind.KEYS_NOT_LOADED, notes[0].step, ranks, message, _SAME_NAMES, key)

@@ -19,6 +19,11 @@ from torch_overlay.jobs.recorder import settings
 from torch_overlay.jobs.trials import MILESTONES, Trial
 
 _NO_STEP = "no step was seen: the job must step a torch.optim.Optimizer"
+_IF_IT_SHOULD_TRAIN = (
+    "If that should train, look for a detach, a no_grad, or reentrant checkpointing behind frozen "
+    "layers"
+)
+_MOST_NAMES = 6
 _ENDS_THE_JOB = (FaultKind.RACE, FaultKind.COLLECTIVES_DIFFER)
 
 
@@ -63,6 +68,10 @@ class Examination:
             yield f"{trial.world - len(trial.steps)} of the {trial.world} ranks"
         if trial.length and not replicas.are_seen(trial):
             yield "whether gradients are reduced: no two ranks hold the same part of a weight"
+        if names := replica_faults.not_compared(trial):
+            yield f"whether ranks should agree on what is under no wrapper: {_some_of(names)}"
+        if names := model_faults.without_gradients(trial):
+            yield f"a gradient for {_some_of(names)}. {_IF_IT_SHOULD_TRAIN}"
         if not trial.is_resumed:
             yield "a resume, which takes --resume and a job that saves"
         if not is_simulated:
@@ -112,6 +121,11 @@ def _faults_of(trial: Trial) -> Iterator[JobFinding]:
     yield from wrapper_faults.find(trial)
     yield from replica_faults.find(trial)
     yield from checkpoint_faults.find(trial)
+
+
+def _some_of(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if names[_MOST_NAMES:] else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
 
 
 def _failure_of(trial: Trial) -> str:

@@ -1,5 +1,6 @@
 """Findings about how the model is put together: broken ties, and weights that never move. Pure."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -90,10 +91,8 @@ def _broken_ties(trial: Trial) -> Iterator[JobFinding]:
 def _strays(trial: Trial) -> Iterator[JobFinding]:
     """Parameters with a gradient, in no rank's optimizer, that no other code updates either."""
     notes = trial.notes_on("parameters")
-    if any(note.content["has_master_copies"] for note in notes):
-        return  # a small step of a copy may not show in the model's rounder weights
     has_stale = any(note.content["has_stale"] for note in notes)
-    optimized = {name for _, name in trial.replicas}
+    optimized = {name for _, name in trial.replicas} | _with_master_copies(notes, trial.world)
     seen: dict[str, list[Note]] = defaultdict(list)
     for note in notes:
         for name in note.content["strays"]:
@@ -105,6 +104,34 @@ def _strays(trial: Trial) -> Iterator[JobFinding]:
             advice = _BUILD_LATER if has_stale else _ADD_OR_FREEZE
             kind = FaultKind.NOT_UPDATED
             yield JobFinding(kind, *_where(sightings), message, advice, name, module_of(name))
+
+
+def _with_master_copies(notes: list[Note], world: int) -> set[str]:
+    """A small step of a copy may not show in the model's rounder weights.
+
+    A copy is in no module. It has its parameter's size, or is a rank's share of them all, flat.
+    """
+    sizes = {math.prod(shape) for note in notes for shape in note.content["loose_shapes"]}
+    copied = set()
+    for note in notes:
+        shapes, strays = note.content["loose_shapes"], note.content["stray_sizes"]
+        flat = sum(math.prod(shape) for shape in shapes if math.prod(shape) in shape)
+        has_room_for_all = flat * world >= sum(size for size, _ in strays)
+        for size, names in strays:
+            if has_room_for_all or size in sizes:
+                copied.update(names)
+    return copied
+
+
+def without_gradients(trial: Trial) -> list[str]:
+    """Optimized and trainable. Healthy jobs have them too: an unused head, or an idle expert."""
+    names = {spot.parameter for spot in trial.tensors if spot.kind == "initial weight"}
+    for spot, summary in trial.tensors.items():
+        if spot.kind == "gradient" and summary.norm:
+            names.discard(spot.parameter)
+    for note in trial.notes_on("parameters"):
+        names.difference_update(note.content["frozen"])
+    return sorted(names)
 
 
 def _changes(name: str, sightings: list[Note]) -> bool:

@@ -1,8 +1,8 @@
 """Findings about values across ranks: replicas that differ, and shards that do not. Pure."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from torch_overlay.check.findings import FaultKind, JobFinding, module_of
@@ -28,6 +28,12 @@ _CAUSES: dict[str, tuple[str, str, dict[str, str]]] = {
             "ddp-static-graph-unused-output": "static graph with several outputs",
             "fsdp1-hybrid-one-rank": "fsdp1 hybrid of single ranks",
         },
+    ),
+    "unwrapped": (
+        "a parameter is under no wrapper, so each rank trains a copy of its own",
+        "Put it into the wrapped model, or wrap its module too. If each rank is meant to have its "
+        "own, as with experts or tensor parallelism made by hand, waive it.",
+        {},
     ),
     "update": (
         "replicas have equal gradients, and yet their weights drift apart",
@@ -79,10 +85,45 @@ def _trained(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
     unreduced = {
         name for note in trial.notes_on("parameters") for name in note.content["unreduced"]
     }
-    for (name, _), ranks in replicas.groups_of(trial).items():
+    beside = _beside_a_wrapper(trial)
+    for (name, group), ranks in (replicas.groups_of(trial) | beside).items():
         weights = _history(trial, _WEIGHT, name, ranks)
         gradients = {} if name in unreduced else _history(trial, _GRADIENT, name, ranks)
-        yield name, _drift(weights, gradients)
+        drift = _drift(weights, gradients)
+        if drift and drift.cause != "update" and (name, group) in beside:
+            drift = replace(drift, cause="unwrapped")
+        yield name, drift
+
+
+def _beside_a_wrapper(trial: Trial) -> dict[tuple[str, str], list[int]]:
+    """What every rank of a data-parallel job trains outside the wrapper, in one shape."""
+    if not any(note.content["is_data_parallel"] for note in trial.notes_on("model")):
+        return {}
+    shapes: dict[str, dict[int, tuple[int, ...]]] = defaultdict(dict)
+    for note in trial.notes_on("parameters"):
+        for name, shape in note.content["unwrapped"].items():
+            shapes[name][note.rank] = tuple(shape)
+    trained = _with_gradients(trial)
+    groups = {}
+    for name, by_rank in shapes.items():
+        is_everywhere = by_rank.keys() == trial.steps.keys()
+        if name in trained and is_everywhere and len(set(by_rank.values())) == 1:
+            groups[name, replicas.UNWRAPPED] = sorted(by_rank)
+    return groups
+
+
+def not_compared(trial: Trial) -> list[str]:
+    """Parameters under no wrapper that several ranks train, perhaps as different parts."""
+    compared = replicas.groups_of(trial) | _beside_a_wrapper(trial)
+    holders = Counter(
+        name for (_, name), group in trial.replicas.items() if group == replicas.UNWRAPPED
+    )
+    shared = {name for name in _with_gradients(trial) if holders[name] > 1}
+    return sorted(name for name in shared if (name, replicas.UNWRAPPED) not in compared)
+
+
+def _with_gradients(trial: Trial) -> set[str]:
+    return {spot.parameter for spot in trial.tensors if spot.kind == _GRADIENT}
 
 
 def _drift(weights: Mapping[int, _BY_RANK], gradients: Mapping[int, _BY_RANK]) -> _Drift | None:
@@ -117,17 +158,19 @@ def _frozen(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
 
 
 def _buffers(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
-    groups: dict[tuple[str, str, bool], set[int]] = defaultdict(set)
+    groups: dict[tuple[str, str, bool, tuple[int, ...]], set[int]] = defaultdict(set)
     for note in trial.notes_on("model"):
         for name, (group, is_saved) in note.content["buffers"].items():
+            # A cache that grows on demand is as long as its rank's inputs.
+            shape = tuple(note.content["scratch_shapes"].get(name, ()))
             if group:
-                groups[name, group, is_saved].add(note.rank)
+                groups[name, group, is_saved, shape].add(note.rank)
     in_use: dict[str, dict[int, Summary]] = defaultdict(dict)  # as each rank last used them
     for note in trial.notes_on("buffers in use"):
         for name, summary in note.content["values"].items():
             if note.step < trial.length:
                 in_use[name][note.rank] = Summary(*summary)
-    for (name, _, is_saved), members in groups.items():
+    for (name, _, is_saved, _), members in groups.items():
         used = {rank: summary for rank, summary in in_use[name].items() if rank in members}
         if len(used) == len(members) and not _odd_ranks(used):
             continue

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch_overlay.compare import differences
 from torch_overlay.jobs.trials import KINDS, Spot, Summary, Trial
 
-_UNWRAPPED = "unwrapped"  # as `recorder.labels` has it
+UNWRAPPED = "unwrapped"  # as `recorder.labels` has it
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def groups_of(trial: Trial) -> dict[tuple[str, str], list[int]]:
     for (rank, name), group in trial.replicas.items():
         if group:
             groups[name, group].append(rank)
-    plain = {key: ranks for key, ranks in groups.items() if key[1] == _UNWRAPPED}
+    plain = {key: ranks for key, ranks in groups.items() if key[1] == UNWRAPPED}
     if any(_unequal(trial, 1, KINDS[0], name, ranks) for (name, _), ranks in plain.items()):
         return {key: ranks for key, ranks in groups.items() if key not in plain}
     return groups

@@ -1,6 +1,7 @@
 """`check` on real ranks: each faulty job has its finding, and its healthy twin has none."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -41,6 +42,7 @@ def both_layers(name):
 
 
 EVERY_RANK = [0, 1, 2, 3]
+OBJECTS = [f"objects.{name}" for name in ("torch", "numpy", "legacy", "queue")]
 # The kind, the parameters, their ranks, and words of the message or the advice.
 EXPECTED = [
     ("replicas-apart", both_layers("seeds"), [0, 2], "Seed all replicas alike"),
@@ -56,7 +58,8 @@ EXPECTED = [
     ("not-updated", ["early1.1.weight"], [2, 3], "Build the optimizer"),
     ("not-updated", ["early1.1.bias"], [3], "Build the optimizer"),
     ("not-updated", both_layers("held"), EVERY_RANK, "Turn gradient sync on"),
-    ("rank-state-lost", ["rng"], EVERY_RANK, "Put the rank in the key"),
+    ("replicas-apart", linear("outside.0"), EVERY_RANK, "under no wrapper"),
+    ("rank-state-lost", ["rng", *OBJECTS], EVERY_RANK, "Put the rank in the key"),
     ("keys-not-loaded", ["progress.best"], EVERY_RANK, "placeholder"),
 ]
 
@@ -72,6 +75,11 @@ def test_each_trap_is_found_and_nothing_else(side_by_side):
     assert found["static.0.bias"]["fix"] == "ddp-container-outputs"
     assert found["bypassed.0.bias"]["fix"] is None
     assert [each["parameter"] for each in side_by_side["waived"]] == linear("rates.1")
+
+
+def test_what_never_gets_a_gradient_is_said_to_be_unseen(side_by_side):
+    (text,) = (each for each in side_by_side["not_seen"] if each.startswith("a gradient for "))
+    assert re.findall(r"cut_off[.\w]+", text) == sorted(linear("cut_off.0"))
 
 
 def test_the_healthy_twins_have_no_finding(check):

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import callers, summaries
+from . import callers, labels, summaries
 
 
 class BufferUses:
@@ -35,7 +35,7 @@ class BufferUses:
         reference, names = self.watched[id(module)]
         found = {}
         for name, label in names.items() if reference() is module else ():
-            buffer = module._buffers.get(name)
+            buffer = labels.entry(module._buffers, name)
             if buffer is not None and summaries.is_readable(summaries.local(buffer)):
                 found[label] = summaries.summary(summaries.local(buffer))
         self.note("buffers in use", values=found)

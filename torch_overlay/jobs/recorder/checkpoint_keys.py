@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import io
 import os
+import random
 import zlib
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -24,8 +26,7 @@ class CheckpointKeys:
     def install(self) -> None:
         import_hooks.after("torch.distributed.checkpoint.default_planner", self._watch_planners)
         import_hooks.after("torch.distributed.checkpoint.filesystem", self._watch_writer)
-        if self.is_resumed:
-            import_hooks.after_call(torch.nn.Module, "load_state_dict", self._on_module_load)
+        import_hooks.after_call(torch.nn.Module, "load_state_dict", self._on_module_load)
 
     def _watch_planners(self, module: Any) -> None:
         import_hooks.after_call(module.DefaultSavePlanner, "create_local_plan", self._on_save)
@@ -74,9 +75,9 @@ class CheckpointKeys:
         self.note("load", checkpoint=checkpoint, unread=unread)
 
     def _on_module_load(self, result: Any, /, *args: Any, **kwargs: Any) -> None:
-        """The job itself saved these keys, so a load that is not strict should not drop them."""
         if unexpected := getattr(result, "unexpected_keys", None):
-            self.note("dropped", keys=list(unexpected), line=callers.jobs_line())
+            line = callers.jobs_line()
+            self.note("dropped", keys=list(unexpected), line=line, is_resumed=self.is_resumed)
 
 
 def _variable(name: str) -> Any:
@@ -108,19 +109,33 @@ def _essence(value: Any, depth: int) -> Any:
         return checksum, 0 if local.is_floating_point() else projection
     if isinstance(value, io.BytesIO):
         return value.getvalue()
-    if value is None or isinstance(value, (str, bytes, int, float)):
+    if value is None or isinstance(value, (str, bytes, bytearray, int, float, complex, range)):
         return value
     if isinstance(value, Mapping):
         return sorted(repr(_essence(list(pair), depth - 1)) for pair in value.items())
     if isinstance(value, (set, frozenset)):
         return sorted(repr(_essence(each, depth - 1)) for each in value)
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple, deque)):
         return [_essence(each, depth - 1) for each in value]
     if hasattr(type(value), "tolist"):  # NumPy's
         return _essence(value.tolist(), depth)
-    if hasattr(type(value), "getstate"):  # random.Random
-        return _essence(value.getstate(), depth - 1)
-    return _essence(getattr(value, "__dict__", None), depth - 1)
+    return _essence(_state_of(value), depth - 1)
+
+
+def _state_of(value: Any) -> Any:
+    """A random generator keeps it outside its attributes."""
+    if isinstance(value, torch.Generator):
+        return value.get_state()
+    if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
+        return value.getstate()
+    if type(value).__module__.startswith("numpy.random"):
+        if hasattr(value, "get_state"):
+            return value.get_state(legacy=False)
+        return getattr(getattr(value, "bit_generator", value), "state", None)
+    state = dict(getattr(value, "__dict__", {}))
+    for kind in type(value).__mro__ if dataclasses.is_dataclass(value) else ():
+        state.update({name: getattr(value, name, None) for name in vars(kind).get("__slots__", ())})
+    return state
 
 
 def _depth_reached(wanted: Any, path: tuple[Any, ...]) -> int:

@@ -36,7 +36,7 @@ class FrozenParams:
     def _on_register(self, module: Any, name: str, param: Any) -> None:
         if callers.is_traced() or "_parameters" not in vars(module):
             return
-        old = module._parameters.get(name)
+        old = labels.entry(module._parameters, name)
         if old is None or not isinstance(param, torch.Tensor):
             return
         is_thawed = param.requires_grad and not old.requires_grad

@@ -99,6 +99,11 @@ def _models(modules: list[Any], places: dict[int, int]) -> list[tuple[Any, list[
     return [(root, found) for _, root, found in sorted(models, key=lambda model: model[0])]
 
 
+def entry(table: Any, name: str) -> Any:
+    """Of a module's parameters or buffers. A scripted module's tables have no `get`."""
+    return table[name] if name in table else None  # noqa: SIM401
+
+
 def without_wrappers(name: str) -> str:
     return ".".join(part for part in name.split(".") if part not in _WRAPPED)
 

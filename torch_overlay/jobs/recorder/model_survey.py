@@ -16,7 +16,6 @@ from .buffer_uses import BufferUses
 from .ties import Ties
 
 _FEWEST = 8  # values in a shard, below which two may be equal by design
-_GLANCE = 1024  # values
 
 
 class ModelSurvey:
@@ -92,7 +91,7 @@ class ModelSurvey:
             if param not in self.labels:
                 continue
             label = self.labels[param]
-            names += [name for name, _ in labels.parts(label.name, param, None)]
+            names += self._names(param)
             self.meet([param])
             if self.peers[label.name]:
                 shards[label.name] = self.peers[label.name]
@@ -103,12 +102,15 @@ class ModelSurvey:
             for place, each in enumerate(group.fsdp_params):
                 self.units[id(each.sharded_param)] = weakref.ref(group), place
         self.fsdp1_units += map(weakref.ref, filter(labels.is_fsdp1, root.modules()))
-        buffers = {}
+        buffers, scratch_shapes = {}, {}
         for prefix, module, name, peers in _buffers_of(root):
             is_saved = name not in module._non_persistent_buffers_set
             buffers[prefix + name + model.suffix] = [peers, is_saved]
             if peers and is_saved:
                 self.uses.watch(module, name, prefix + name + model.suffix)
+            elif peers:
+                shape = getattr(labels.entry(module._buffers, name), "shape", ())
+                scratch_shapes[prefix + name + model.suffix] = list(shape)
         traits = {trait for each in root.modules() for trait in _traits(each)}
         self.note(
             "model",
@@ -116,20 +118,26 @@ class ModelSurvey:
             others=others,
             names=[*names, *buffers],
             buffers=buffers,
+            scratch_shapes=scratch_shapes,
             traits=sorted(traits),
+            is_data_parallel=any(map(_joins_ranks, root.modules())),
         )
 
     def _note_parameters(self, optimized: list[Any]) -> None:
         ids = set(map(id, optimized))
-        strays = {}
+        left_out = []  # of the optimizers
         untied: list[tuple[str, str, bool]] = []
         for root in (model.root() for model in self.models):
             if root is None:
                 continue
             untied += self.ties.broken(root)
-            for _, param in _parameters(root):
-                if id(param) not in ids and param.grad is not None and param in self.labels:
-                    strays.update(self._summaries(param))
+            left_out += [param for _, param in _parameters(root) if id(param) not in ids]
+        strays, sizes = {}, []
+        for param in left_out:
+            if param.grad is not None and param in self.labels:
+                own = self._summaries(param)
+                strays.update(own)
+                sizes.append([summaries.local(param).numel(), list(own)])
         known = [param for param in optimized if param in self.labels]
         loose = [param for param in known if not self.labels[param].model]
         self.note(
@@ -137,9 +145,24 @@ class ModelSurvey:
             strays=strays,
             untied=untied,
             unreduced=[self.labels[p].name for p in known if labels.is_partial(p.grad)],
-            has_master_copies=any(param.grad is not None for param in loose),
+            stray_sizes=sizes,
+            loose_shapes=[list(summaries.local(p).shape) for p in loose if p.grad is not None],
+            unwrapped=self._unwrapped(known, may_be_copies=any(p.requires_grad for p in left_out)),
+            frozen=[name for p in known if not p.requires_grad for name in self._names(p)],
             has_stale=any(param.grad is None and param.requires_grad for param in loose),
         )
+
+    def _unwrapped(self, optimized: list[Any], *, may_be_copies: bool) -> dict[str, list[int]]:
+        """Their shapes. A parameter in no module may be the master copy of a rank's own shard."""
+        shapes = {}
+        for param in optimized:
+            label = self.labels[param]
+            if label.replicas == labels.UNWRAPPED and (label.model or not may_be_copies):
+                shapes[label.name] = [] if torch.nn.parameter.is_lazy(param) else list(param.shape)
+        return shapes
+
+    def _names(self, param: Any) -> list[str]:
+        return [name for name, _ in labels.parts(self.labels[param].name, param, None)]
 
     def _note_several_outputs(self) -> None:
         """A trait that shows only in a forward, which may come after the model was described."""
@@ -166,6 +189,15 @@ def _is_wrapper(module: Any) -> bool:
     return is_ddp or labels.is_fsdp1(module) or bool(labels.fsdp2_groups(module))
 
 
+def _joins_ranks(module: Any) -> bool:
+    if groups := labels.fsdp2_groups(module):
+        return any(group.mesh_info.mesh.size() > 1 for group in groups)
+    if not _is_wrapper(module):
+        return False
+    is_hybrid = vars(module).get("_inter_node_pg") is not None
+    return is_hybrid or len(labels.ranks_of(module.process_group)) > 1
+
+
 def _shard_peers(param: Any) -> str:
     """The ranks with the other shards, if this one looks as if it was drawn at random."""
     place = param.device_mesh.get_coordinate() if hasattr(param, "device_mesh") else None
@@ -182,10 +214,10 @@ def _shard_peers(param: Any) -> str:
 
 
 def _repeats_itself(shard: Any, dim: int) -> bool:
-    """As a constant does, or a table whose rows are all the same."""
-    if shard.size(dim) > 1:
-        return any(shard.select(dim, 0).equal(shard.select(dim, n)) for n in (1, -1))
-    return len(set(shard.flatten()[:_GLANCE].tolist())) < _FEWEST // 2
+    """As a constant does, or a table whose rows are all the same. A single row may be of one."""
+    if shard.size(dim) == 1:
+        return True
+    return any(shard.select(dim, 0).equal(shard.select(dim, n)) for n in (1, -1))
 
 
 def _buffers_of(root: Any) -> Iterator[tuple[str, Any, str, str]]:

@@ -22,12 +22,12 @@ class Slot(NamedTuple):
 
     def holds(self, param: Any) -> bool:
         module = self.module()
-        return module is not None and module._parameters.get(self.name) is param
+        return module is not None and labels.entry(module._parameters, self.name) is param
 
     @property
     def param(self) -> Any:
         module = self.module()
-        return None if module is None else module._parameters.get(self.name)
+        return None if module is None else labels.entry(module._parameters, self.name)
 
     @property
     def key(self) -> _Key:
@@ -45,7 +45,7 @@ class Ties:
     def _on_register(self, module: Any, name: str, param: Any) -> None:
         if callers.is_traced() or "_parameters" not in vars(module):
             return
-        old, slot = module._parameters.get(name), Slot(weakref.ref(module), name)
+        old, slot = labels.entry(module._parameters, name), Slot(weakref.ref(module), name)
         home = self.homes.get(id(param))
         is_tie = param is not None and home is not None and home.holds(param) and home != slot
         if not is_tie and param is not None:

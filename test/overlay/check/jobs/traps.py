@@ -6,8 +6,10 @@
 import contextlib
 import itertools
 import os
+from collections import deque
 from dataclasses import dataclass
 
+import numpy as np
 import ranks
 import torch
 import torch.distributed as dist
@@ -20,6 +22,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.utils.checkpoint import checkpoint
 
 
 def named(name, *layers):
@@ -167,14 +170,32 @@ def static():
     return trainer(model, forward=lambda x: model(x).value)
 
 
+class AsCompiled(nn.Sequential):
+    """Has the keys that torch.compile gives, without its cost."""
+
+    def __init__(self, module):
+        super().__init__()
+        self._orig_mod = module
+
+
 def checkpoints():
-    model = DDP(named("checkpoints", nn.Linear(8, 8), nn.BatchNorm1d(8)))
+    model = DDP(named("checkpoints", nn.Linear(8, 8), AsCompiled(nn.BatchNorm1d(8))))
     key = "rng" if IS_FAULTY else f"rng_{dist.get_rank()}"
+    seed = dist.get_rank() * IS_FAULTY
+    objects = {
+        "torch": torch.Generator().manual_seed(seed),
+        "numpy": np.random.default_rng(seed),
+        "legacy": np.random.RandomState(seed),
+        "queue": deque([seed]),
+    }
+    parts = {name: named(name).state_dict() for name in ("model", "ema")}
+    dcp.save({"app": parts | {"epoch": 1}}, checkpoint_id="pretrained")
+    dcp.load({"app": {"model": parts["model"]}}, checkpoint_id="pretrained")
 
     def save_and_load():
         own = torch.Generator().manual_seed(dist.get_rank()).get_state()
         state = {"model": model.state_dict(), key: own, "progress": {"epoch": 1, "best": 0.5}}
-        dcp.save(state | {"optimizer": {"rate": 1.0}}, checkpoint_id="saved")
+        dcp.save(state | {"optimizer": {"rate": 1.0}, "objects": objects}, checkpoint_id="saved")
         state["progress"] = {"epoch": 0} if IS_FAULTY else {"epoch": 0, "best": None}
         dcp.load(state, checkpoint_id="saved")
 
@@ -195,10 +216,65 @@ def meant():
     return trainer(model, torch.optim.SGD(list(model.parameters())[1:]), after=update)
 
 
+def outside():
+    """A head with a seed of its own on each rank, beside a wrapped backbone."""
+    backbone = DDP(named("backbone"))
+    torch.manual_seed(dist.get_rank())
+    head = named("outside", nn.Linear(8, 8))
+    head = head if IS_FAULTY else DDP(head)
+    optimizer = torch.optim.SGD([*backbone.parameters(), *head.parameters()])
+    return trainer(None, optimizer, forward=lambda x: head(backbone(x)))
+
+
+def standalone():
+    """Healthy in both twins: a parameter in no module is no master copy of the others."""
+    scale = nn.Parameter(torch.ones(()))
+    scale.register_post_accumulate_grad_hook(lambda param: dist.all_reduce(param.grad))
+    return trainer(None, torch.optim.SGD([scale]), forward=lambda x: x * scale)
+
+
+class Centered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.ones(8))
+
+    def forward(self, x):
+        return x - self.mean
+
+
+class Rotary(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("cached", torch.zeros(0), persistent=False)
+
+    def forward(self, x):
+        if len(x) > len(self.cached):
+            self.cached = torch.arange(len(x)).cos()
+        return x * self.cached[: len(x), None]
+
+
+def unusual():
+    """Healthy in both twins: a scripted module, a cache that grows, and shards of one row."""
+    table = nn.Linear(8, dist.get_world_size(), bias=False)
+    table.weight.data[1:] = table.weight.data[0]
+    model = fully_shard(named("unusual", torch.jit.script(Centered()), Rotary(), table))
+    return trainer(model, forward=lambda x: model(x[: dist.get_rank() + 1]))
+
+
+def cut_off():
+    """No input of the checkpoint needs a gradient, so the reentrant kind gives none."""
+    model = fully_shard(named("cut_off"))
+    first, second = model.cut_off
+    first.forward = lambda x: checkpoint(nn.Linear.forward, first, x, use_reentrant=IS_FAULTY)
+    second.bias.requires_grad_(False)
+    return trainer(model)
+
+
 def side_by_side():
     makers = [seeds, bypassed, rates, statistics, meta_ties, emptied_ties, unit_ties, drawn]
     steps = []
-    for make in [*makers, early2, early1, held, static, checkpoints, meant, synced]:
+    makers += [early2, early1, held, static, checkpoints, meant, synced]
+    for make in [*makers, outside, standalone, unusual, cut_off]:
         torch.manual_seed(0)
         steps.append(make())
     forever(*steps)
@@ -270,7 +346,9 @@ def skipped_backward():
 
 def resuming():
     """The faulty twin does not restore the random state that its dropout draws from."""
-    model = fully_shard(named("resuming", nn.Linear(8, 8), nn.Dropout(), nn.Linear(8, 8)))
+    model = named("resuming", nn.Linear(8, 8), nn.Dropout(), nn.Linear(8, 8))
+    model.load_state_dict({"pretrained_head.bias": torch.ones(8)}, strict=False)
+    fully_shard(model)
     optimizer = torch.optim.AdamW(model.parameters())
     step, key = trainer(model, optimizer), f"rng_{dist.get_rank()}"
 
