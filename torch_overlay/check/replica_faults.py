@@ -158,11 +158,14 @@ def _frozen(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
 
 
 def _buffers(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
+    shapes = {}  # a cache that grows on demand is as long as its rank's inputs
+    for note in trial.notes_on("parameters"):
+        for name, shape in note.content["unsaved_shapes"].items():
+            shapes[name, note.rank] = tuple(shape)
     groups: dict[tuple[str, str, bool, tuple[int, ...]], set[int]] = defaultdict(set)
     for note in trial.notes_on("model"):
         for name, (group, is_saved) in note.content["buffers"].items():
-            # A cache that grows on demand is as long as its rank's inputs.
-            shape = tuple(note.content["scratch_shapes"].get(name, ()))
+            shape = shapes.get((name, note.rank), ())
             if group:
                 groups[name, group, is_saved, shape].add(note.rank)
     in_use: dict[str, dict[int, Summary]] = defaultdict(dict)  # as each rank last used them

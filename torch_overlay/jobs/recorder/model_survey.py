@@ -28,6 +28,9 @@ class ModelSurvey:
         self.units: dict[int, tuple[Any, int]] = {}  # FSDP2's, weakly, by the id of a parameter
         self.fsdp1_units: list[Any] = []  # weakly
         self.peers: dict[str, str] = {}  # who has a parameter's other shards, by its name
+        self.unsaved: dict[
+            str, tuple[Any, str]
+        ] = {}  # shared buffers: a module, weakly, and a name
         self.uses = BufferUses(note)
         self.step = 0
 
@@ -102,15 +105,14 @@ class ModelSurvey:
             for place, each in enumerate(group.fsdp_params):
                 self.units[id(each.sharded_param)] = weakref.ref(group), place
         self.fsdp1_units += map(weakref.ref, filter(labels.is_fsdp1, root.modules()))
-        buffers, scratch_shapes = {}, {}
+        buffers = {}
         for prefix, module, name, peers in _buffers_of(root):
             is_saved = name not in module._non_persistent_buffers_set
             buffers[prefix + name + model.suffix] = [peers, is_saved]
             if peers and is_saved:
                 self.uses.watch(module, name, prefix + name + model.suffix)
             elif peers:
-                shape = getattr(labels.entry(module._buffers, name), "shape", ())
-                scratch_shapes[prefix + name + model.suffix] = list(shape)
+                self.unsaved[prefix + name + model.suffix] = weakref.ref(module), name
         traits = {trait for each in root.modules() for trait in _traits(each)}
         self.note(
             "model",
@@ -118,7 +120,6 @@ class ModelSurvey:
             others=others,
             names=[*names, *buffers],
             buffers=buffers,
-            scratch_shapes=scratch_shapes,
             traits=sorted(traits),
             is_data_parallel=any(map(_joins_ranks, root.modules())),
         )
@@ -146,6 +147,7 @@ class ModelSurvey:
             untied=untied,
             unreduced=[self.labels[p].name for p in known if labels.is_partial(p.grad)],
             stray_sizes=sizes,
+            unsaved_shapes=self._unsaved_shapes(),
             loose_shapes=[list(summaries.local(p).shape) for p in loose if p.grad is not None],
             unwrapped=self._unwrapped(known, may_be_copies=any(p.requires_grad for p in left_out)),
             frozen=[name for p in known if not p.requires_grad for name in self._names(p)],
@@ -159,6 +161,14 @@ class ModelSurvey:
             label = self.labels[param]
             if label.replicas == labels.UNWRAPPED and (label.model or not may_be_copies):
                 shapes[label.name] = [] if torch.nn.parameter.is_lazy(param) else list(param.shape)
+        return shapes
+
+    def _unsaved_shapes(self) -> dict[str, list[int]]:
+        shapes = {}
+        for label, (reference, name) in self.unsaved.items():
+            buffer = labels.entry(getattr(reference(), "_buffers", {}), name)
+            if buffer is not None and not torch.nn.parameter.is_lazy(buffer):
+                shapes[label] = list(buffer.shape)
         return shapes
 
     def _names(self, param: Any) -> list[str]:
