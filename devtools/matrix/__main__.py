@@ -47,7 +47,7 @@ def check_sources(catalog: Catalog, names: Sequence[str], *, quick: bool) -> boo
 
 def verify(catalog: Catalog, args: argparse.Namespace) -> bool:
     """One release at a time."""
-    proofs = Proofs(catalog, keeps_results=not args.no_record)
+    proofs = Proofs(catalog, args.results or evidence.FOLDERS[args.device])
     for name in args.names or envs.CONDA_BUILDS:
         proofs.verify(envs.build_for(name), args.device, ["--each"] * args.each)
     if not args.rest_on:
@@ -77,7 +77,7 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="try each variant alone only once")
     parser.add_argument("--each", action="store_true", help="pass --each to verify")
     parser.add_argument("--device", choices=evidence.FOLDERS, default="cpu", help="default: cpu")
-    parser.add_argument("--no-record", action="store_true", help="leave the kept results alone")
+    parser.add_argument("--results", metavar="DIR", type=Path, help="write them there, and leave the kept ones")
     parser.add_argument(
         "--rest-on",
         metavar="RELEASE[:sim]",

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from devtools import envs
@@ -21,7 +22,7 @@ class Proofs:
     """What this command has shown so far."""
 
     catalog: Catalog
-    keeps_results: bool
+    results: Path  # the folder that gets them
     proven: set[str] = field(default_factory=set)
     is_good: bool = True
 
@@ -32,9 +33,7 @@ class Proofs:
     def verify(self, release: str, device: str, flags: Sequence[str]) -> None:
         """Every fix, and the whole suite."""
         verified = self._run(release, ["--device", device, "--all", *flags])
-        if self.keeps_results:
-            found = evidence.record(release, self.catalog, verified)
-            evidence.keep(release, found, evidence.FOLDERS[device])
+        evidence.keep(release, evidence.record(release, self.catalog, verified), self.results)
 
     def verify_the_rest(self, release: str, device: str) -> None:
         """The fixes that are not proven yet and that this release lacks, by their own tests."""
