@@ -79,9 +79,9 @@ class Inquiry:
                 f"{'; '.join(idle)}. If it steps later, raise --step-limit"
             )
             return replace(found, effect=Effect.INCONCLUSIVE, reason=reason)
-        if found.effect is Effect.SAME and not stock.has_gradients:
+        if found.effect is Effect.SAME and (lack := _why_no_training(stock)):
             reason = (
-                f"nothing differs in {stock.length} steps, but none of them had a gradient. "
+                f"nothing differs in {stock.length} steps, but {lack}. "
                 "If the job trains later, raise --steps"
             )
             return replace(found, effect=Effect.INCONCLUSIVE, reason=reason)
@@ -221,6 +221,12 @@ class Inquiry:
         if not (repeats(failed, failures) and repeats(passed, passes)):
             return ()
         return self._search(patched, ends_as_patched)
+
+
+def _why_no_training(trial: Trial) -> str:
+    if not trial.has_gradients:
+        return "none of them had a gradient that is finite and not zero"
+    return "none of them moved a weight" if trial.stands_still else ""
 
 
 def _first_from(one: Trial, others: list[Trial], beyond: Noise | None = None) -> Difference | None:

@@ -93,6 +93,11 @@ def _with_resume(found: Conclusion, side: str, resumed: Trial, whole: Trial) -> 
 def why_no_resume(trial: Trial) -> str:
     if trial.saved_after and not trial.is_resumed:
         return _saves_at_its_end(trial)
+    if not trial.is_resumed and "save" in trial.reached:
+        return (
+            f"in {trial.length} steps the job saved only before any weight had moved, "
+            "when a resume looks like a fresh start: have it save again, or raise --step-limit"
+        )
     if not trial.is_resumed:
         return (
             f"the job saved no checkpoint in {trial.length} steps: "

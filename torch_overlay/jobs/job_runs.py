@@ -145,7 +145,11 @@ class Launcher:
             has_peers=self.nodes.count > 1,
             resume_from=None,
             checks=self.job.is_waived is not None,
+            expected_save=self._first_save() if goal == settings.PAST_SAVE else None,
         )
+
+    def _first_save(self) -> int | None:
+        return next((trial.saved_after for trial in self.trials if trial.is_resumed), None)
 
     def _start(self, run: _RunSetup, orders: Orders) -> Trial:
         console.note(f"{run.title}: starting")

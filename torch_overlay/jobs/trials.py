@@ -1,6 +1,7 @@
 """What one run of the job gave, read from the files that its ranks wrote."""
 
 import json
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -79,8 +80,22 @@ class Trial:
 
     @property
     def has_gradients(self) -> bool:
-        """Any that is not zero."""
-        return any(spot.kind == "gradient" and each.norm for spot, each in self.tensors.items())
+        """Any that is finite and not zero."""
+        norms = (each.norm for spot, each in self.tensors.items() if spot.kind == "gradient")
+        return any(0 < norm < math.inf for norm in norms)
+
+    @property
+    def stands_still(self) -> bool:
+        """Whether it has weights, and each step left them as they were at first."""
+        initial: dict[tuple[int, str], int] = {}
+        unmoved = []
+        for spot in sorted(self.tensors):
+            if spot.kind == "initial weight":
+                initial.setdefault((spot.rank, spot.parameter), self.tensors[spot].checksum)
+            elif spot.kind == "weight":
+                first = initial.get((spot.rank, spot.parameter))
+                unmoved.append(self.tensors[spot].checksum == first)
+        return bool(unmoved) and all(unmoved)
 
     @property
     def result(self) -> str:

@@ -194,6 +194,18 @@ def test_steps_that_wind_a_schedule_forward_do_not_count(single):
     assert [(run["steps"], run["ranks"]) for run in found["runs"]] == [(3, [0, 1])] * 2
 
 
+def test_steps_that_a_fused_optimizer_skips_do_not_count(compare, factor):
+    found = compare(*factor, "--", "python", SINGLE, "overflowing")
+    assert (found["verdict"], found["runs"][0]["steps"]) == ("same", 3), found["reason"]
+
+
+@pytest.mark.parametrize("period", [1, pytest.param(7, marks=pytest.mark.slow)])
+def test_ranks_that_run_ahead_of_the_first_save_with_trained_weights(compare, factor, period):
+    found = across_a_save(compare, factor, "slow_saver", period)
+    assert (found["verdict"], found["runs"][0]["resumed_after"]) == ("same", 4), found["reason"]
+    assert found["resumed_against_never_stopped"] == {"stock": None, "patched": None}
+
+
 def test_a_whole_graph_that_sets_a_mode(compare, factor):
     found = compare(*factor, "--", "python", SINGLE, "compiled_whole")
     assert found["verdict"] == "same", found["runs"][0]["error"]

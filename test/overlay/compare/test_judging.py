@@ -122,11 +122,22 @@ def test_a_fix_that_makes_the_job_noisy_is_named():
     assert (found.effect, found.culprits) == ("changed", ("b",))
 
 
-@pytest.mark.parametrize(("kind", "norm"), [("weight", 1), ("gradient", 0)])
+@pytest.mark.parametrize(
+    ("kind", "norm"), [("weight", 1), *(("gradient", norm) for norm in (0, math.inf, math.nan))]
+)
 def test_runs_without_a_gradient_are_not_the_same(kind, norm):
-    tensors = {Spot(1, kind, 0, "w"): Summary(norm, norm, 0, 0, 0)}
+    tensors = {Spot(1, kind, 0, "w"): Summary(1, norm, 0, 0, 0)}
     found, _ = verdict(lambda *_: replace(RAN, tensors=tensors))
     assert found.effect == "inconclusive" and "none of them had a gradient" in found.reason
+
+
+@pytest.mark.parametrize(("last", "effect"), [(1, "inconclusive"), (2, "same")])
+def test_runs_are_the_same_only_once_a_weight_has_moved(last, effect):
+    tensors = dict(RAN.tensors)
+    for step, kind, value in [(1, "initial weight", 1), (1, "weight", 1), (3, "weight", last)]:
+        tensors[Spot(step, kind, 0, "w")] = Summary(value, value, 0, 0, 0)
+    found, _ = verdict(lambda *_: replace(RAN, tensors=tensors))
+    assert found.effect == effect and ("moved a weight" in found.reason) == (last == 1)
 
 
 def test_runs_without_a_value_are_not_the_same():

@@ -32,6 +32,9 @@ def resumed(loaded=3, last=6, length=5):
     return replace(run, is_resumed=True, saved_weights={(0, "w"): weight(3)})
 
 
+SAVED_UNTRAINED = replace(never_stopped(saved_after=None), reached=frozenset({"save"}))
+
+
 def decide(stock, patched, *wholes):
     upcoming = itertools.cycle(wholes)
 
@@ -54,6 +57,7 @@ def test_the_resume_of_a_mended_job_is_judged():
     [
         (resumed(loaded=1), never_stopped(), "began afresh"),
         (never_stopped(saved_after=None), never_stopped(), "saved no checkpoint"),
+        (SAVED_UNTRAINED, never_stopped(), "only before any weight had moved"),
         (resumed(length=3), never_stopped(), "ended after step 3"),
         (resumed(), FAILED, "goes on after its save, it fails"),
     ],

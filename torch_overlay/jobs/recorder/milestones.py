@@ -22,11 +22,12 @@ class Milestones:
         orders: Orders,
         step: Callable[[], int],
         names: set[str],
-        held: Callable[[], dict[str, Any]],
+        held: Callable[[], dict[str, Any] | None],
         on_resume: Callable[[], None],
     ) -> None:
         """`step` counts the steps, `names` has the parameters', and `held` is noted with a save.
 
+        A save for which `held` gives None is passed over.
         A resumed start calls `on_resume` at the first load that may fill an optimizer's state.
         """
         self.on_resume, self.awaits_its_state = on_resume, orders.is_resumed
@@ -90,8 +91,9 @@ class Milestones:
 
     def _saved(self, place: Any) -> None:
         path = os.path.abspath(place) if isinstance(place, (str, os.PathLike)) else ""
-        if not os.path.exists(self.orders.path("saved")):
-            save = {"step": self.step(), "path": str(path), **self.held()}
+        held = self.held()
+        if held is not None and not os.path.exists(self.orders.path("saved")):
+            save = {"step": self.step(), "path": str(path), **held}
             self.orders.write(f"save-{os.getpid()}", save)
             self.orders.write("saved", {})
         self._reach("save")

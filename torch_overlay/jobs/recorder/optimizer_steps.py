@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
-import json
 import os
 import resource
 import sys
@@ -23,6 +22,7 @@ import torch
 import torch.distributed as dist
 
 from . import import_hooks, labels, presence, settings, summaries
+from .awaited_save import AwaitedSave
 from .callers import not_compiled
 from .milestones import Milestones
 from .preludes import Prelude
@@ -52,7 +52,7 @@ class Recording:
         self.prelude = Prelude(orders)
         self.weights: dict[str, Any] = {}  # after the latest step, on the way to a save
         self.step = self.calls = 0
-        self.saved_after: int | None = None
+        self.save = AwaitedSave(orders)
         self.trained: set[str] = set()  # the names of the parameters that have had a step
         self.seen_models: set[str] = set()  # whose buffers this step has recorded
         self.idle: list[str] = []
@@ -77,9 +77,9 @@ class Recording:
         """The rank, and the steps that it has finished."""
         return self.rank, self.step - bool(self.stepping)
 
-    def _held(self) -> dict[str, Any]:
-        """What a job that resumes from a save at this point should start with."""
-        return {"rank": self.rank, "weights": self.weights}
+    def _held(self) -> dict[str, Any] | None:
+        """What a job that resumes from a save at this point should start with, if that shows."""
+        return {"rank": self.rank, "weights": self.weights} if self.save.would_show else None
 
     def _forget_the_steps(self) -> None:
         """Those that a resumed job takes before its load only make a state to load into."""
@@ -130,7 +130,7 @@ class Recording:
         if any(_works_for(call, optimizer) for call in self.stepping):
             self.optimizers.pop(optimizer, None)
             return None
-        if _only_fills_the_state():
+        if _only_fills_the_state() or _has_overflowed(optimizer):
             return None
         if not has_closure and self.prelude.takes(optimizer, _params(optimizer)):
             return None
@@ -139,7 +139,7 @@ class Recording:
             presence.report_the_end(self.orders, self.rank)
             self.step = age.made_in = self.prelude.end(self.rank)
         if not self.stepping and self.step in (age.last_call, age.made_in):
-            self._look_for_a_save()
+            self.save.announce(self.rank, self.step + 1)
             self._finish_if_enough()
             self.step += 1
             self.seen_models.clear()
@@ -163,6 +163,7 @@ class Recording:
 
     @not_compiled
     def _end(self, optimizer: Any, tensors: dict[str, Any]) -> None:
+        self.save.look_before(self.step)  # a closure may have waited for the rank that saved
         replicas = {}
         if self._is_watched() or tensors:
             if "gradient" not in tensors:
@@ -177,9 +178,10 @@ class Recording:
                     replicas[name] = self.labels[param].replicas
             if self.probes:
                 self.probes.after_step(list(_params(optimizer)), self._optimized())
-        if self.orders.goal == settings.TO_SAVE:
-            weights = self._parts(optimizer, lambda param: param)
-            self.weights.update(tensors.get("weight") or self._sum_up(weights))
+        if self.orders.goal == settings.TO_SAVE or not self.save.would_show:
+            weights = tensors.get("weight") or self._sum_up(self._parts(optimizer, lambda p: p))
+            self.weights.update(weights)
+            self.save.note_weights(tensors.get("initial weight", {}), weights)
         self.trained |= self._names(optimizer)
         self.calls += 1
         record = {"tensors": tensors, "replicas": replicas, "torch": torch.__path__[0]}
@@ -231,17 +233,10 @@ class Recording:
 
     def _is_watched(self) -> bool:
         """The way to a save can be long, and the checkpoint shows where it led."""
-        is_on_the_way = self.orders.goal != settings.STEPS and self.saved_after is None
-        return self.step <= self.orders.steps or not is_on_the_way
-
-    def _look_for_a_save(self) -> None:
-        """Another rank may be the one that saves."""
-        if self.saved_after is None and os.path.exists(self.orders.path("saved")):
-            steps = []
-            for path in self.orders.files("save-*"):
-                with contextlib.suppress(ValueError), open(path) as file:  # still being written
-                    steps.append(json.load(file)["step"])
-            self.saved_after = min(steps)
+        expected = self.orders.expected_save  # a rank may learn of the save only steps later
+        if expected is not None and self.step > expected:
+            return True
+        return self.step <= self.orders.steps or not self.save.is_pending
 
     def _finish_if_enough(self) -> None:
         if not self.is_done and self.step and self._has_enough():
@@ -251,10 +246,11 @@ class Recording:
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(Exception):
                     stream.flush()
-            self.orders.write(f"done-{self.rank}", {})
+            for rank in (self.rank, *self.save.ranks_past(self.step)):
+                self.orders.write(f"done-{rank}", {})
         # A rank that still waits for an optimizer of its own needs this one in its collectives.
         if self.is_done and self._ranks_with("idle") <= self._ranks_with("done"):
-            if self.probes:
+            if self.probes and not self.save.ranks_past(self.step):  # they have not parted from it
                 self.probes.before_halt()
             self.orders.halt()
 
@@ -263,11 +259,11 @@ class Recording:
 
     def _has_enough(self) -> bool:
         orders = self.orders
-        if orders.goal != settings.STEPS and self.saved_after is None:
+        if self.save.is_pending:
             return self.step > orders.step_limit
         if orders.goal == settings.TO_SAVE:
             return True
-        start = (self.saved_after or 0) if orders.goal == settings.PAST_SAVE else 0
+        start = self.save.after or 0
         self._note_idle_optimizers(made_before=start + orders.steps)
         return self.step >= start + (orders.step_limit if self.idle else orders.steps)
 
@@ -323,6 +319,14 @@ def _only_fills_the_state() -> bool:
     while frame and "/torch/distributed/checkpoint/" not in frame.f_code.co_filename:
         frame = frame.f_back
     return frame is not None
+
+
+def _has_overflowed(optimizer: Any) -> bool:
+    """A GradScaler then leaves out the call, but for a fused optimizer, whose kernel skips it."""
+    flag = getattr(optimizer, "found_inf", None)
+    if not isinstance(flag, torch.Tensor):
+        return False
+    return bool(summaries.unnoticed(summaries.local(flag)).any())
 
 
 def _peak_memory() -> int:

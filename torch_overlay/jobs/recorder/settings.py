@@ -30,6 +30,7 @@ class Orders(NamedTuple):
     has_peers: bool  # whether the other nodes have launchers of their own
     resume_from: str | None  # what the run before this one saved; empty if its path is not known
     checks: bool = False  # whether to record what `check` needs
+    expected_save: int | None = None  # the step after which an earlier run saved
 
     @property
     def is_resumed(self) -> bool:

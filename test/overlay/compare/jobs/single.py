@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import time
 
 import torch
 from torch import nn
@@ -247,6 +248,47 @@ def wound_forward():
             optimizer.step()
         else:
             step()
+
+
+def overflowing():
+    """A fused optimizer under a scaler, whose first four steps overflow."""
+    model = nn.Linear(4, 4)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    scaler = torch.amp.GradScaler("cpu")
+    for number in itertools.count(1):
+        optimizer.zero_grad()
+        scaler.scale(model(torch.ones(4)).sum() * (1 if number > 4 else torch.inf)).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+
+def slow_saver():
+    """`single.py slow_saver N`: the ranks meet in the closure of every Nth step, and nowhere else.
+
+    The first rank alone saves, once the second has had time to run ahead. No step before the third
+    moves a weight, so the save after the first shows nothing.
+    """
+    store, rank = f"file://{os.path.abspath(f'store-{os.getpid()}')}", int(os.fork() == 0)
+    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+    torch.manual_seed(0)
+    model, optimizer, _ = trainer()
+    start = 0
+    if os.path.exists("latest.pt"):
+        start, weights = torch.load("latest.pt")
+        model.load_state_dict(weights)
+    for number in itertools.count(start + 1):
+
+        def closure(number=number):
+            optimizer.zero_grad()
+            model(torch.arange(12.0).view(3, 4).sin()).exp().mean().backward()
+            if number % int(sys.argv[2]) == 0:
+                torch.distributed.barrier()
+
+        optimizer.param_groups[0]["lr"] = 0.1 * (number > 2)
+        optimizer.step(closure)
+        if number % 3 == 1 and rank == 0:
+            time.sleep(0.2)
+            torch.save((number, model.state_dict()), "latest.pt")
 
 
 def compiled_whole():
