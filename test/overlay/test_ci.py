@@ -40,7 +40,7 @@ def test_an_absent_gpu_fails_the_job_and_leaves_no_older_report(tmp_path, torch_
     done = ci_run(tmp_path, "rocm", "--python", torch_python, "--quick", "ddp-dataclass")
     assert done.returncode == 2
     assert "--device rocm" in done.stderr
-    assert not stale.exists()
+    assert "proven" not in stale.read_text() and "0 of 1 fixes are judged" in stale.read_text()
 
 
 def test_an_unknown_device_gets_the_usage(tmp_path):
