@@ -49,6 +49,23 @@ def test_frozen_in_a_replicated_layer(world):
     assert_stays_frozen(world, "linear", lambda module: distribute_module(module, world.mesh))
 
 
+def test_a_partly_frozen_convolution_still_runs(world):
+    """DTensor's backward of a convolution needs every gradient, so those stay trainable."""
+    from torch.distributed.tensor import Replicate, distribute_module, distribute_tensor
+
+    if releases.RELEASE >= (2, 11):
+        pytest.skip("stock torch keeps them frozen")
+    model, reference = twin_models(
+        lambda: nn.Sequential(*(nn.Conv2d(2, 2, 1) for _ in range(2))), device=world.device
+    )
+    model[1].bias.requires_grad_(False)
+    distribute_module(model, world.mesh)
+    x = torch.randn(2, 2, 4, 4).to(world.device)
+    model(distribute_tensor(x, world.mesh, [Replicate()])).to_local().sum().backward()
+    reference(x).sum().backward()
+    assert_same("the bias's gradient", model[0].bias.grad, reference[0].bias.grad)
+
+
 def test_frozen_under_sequence_parallelism(world):
     assert_stays_frozen(world, "norm", in_style(world, "SequenceParallel"))
 
