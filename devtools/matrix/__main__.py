@@ -77,7 +77,9 @@ def main() -> int:
     parser.add_argument("--quick", action="store_true", help="try each variant alone only once")
     parser.add_argument("--each", action="store_true", help="pass --each to verify")
     parser.add_argument("--device", choices=evidence.FOLDERS, default="cpu", help="default: cpu")
-    parser.add_argument("--results", metavar="DIR", type=Path, help="write them there, and leave the kept ones")
+    parser.add_argument(
+        "--results", metavar="DIR", type=Path, help="write them there, and leave the kept ones"
+    )
     parser.add_argument(
         "--rest-on",
         metavar="RELEASE[:sim]",

@@ -44,6 +44,6 @@ def test_the_installed_command_proves_a_fix(from_a_wheel, real_install, tmp_path
 
 
 def test_a_missing_dependency_is_named(tmp_path):
-    command = [sys.executable, "-S", "-m", "torch_overlay", "wheel", tmp_path / "torch.whl"]
+    command = [sys.executable, "-S", "-m", "torch_overlay", "wheel", "a.whl", "--out", tmp_path]
     done = subprocess.run(command, cwd=REPO, capture_output=True, text=True)
     assert done.returncode == 2 and "without --no-deps" in done.stderr

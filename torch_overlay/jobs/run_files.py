@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from torch_overlay.jobs.nodes import Nodes
-from torch_overlay.system import console
+from torch_overlay.system import atomic, console
 
 
 def log(folder: Path, number: int) -> Path:
@@ -41,6 +41,6 @@ def set_earlier_logs_aside(folder: Path, nodes: Nodes) -> None:
         if not any(os.path.lexists(f"{path}.{ending}") for path in earlier):
             break
     for path in earlier:
-        path.rename(f"{path}.{ending}")
+        atomic.publish(path, Path(f"{path}.{ending}"))
     example = f"{earlier[0].name}.{ending}"
     console.note(f"{folder} holds {len(earlier)} earlier log(s): renamed, as in {example}")

@@ -8,10 +8,11 @@ from pathlib import PurePosixPath
 from torch_overlay.branches import undefined
 from torch_overlay.planning import code
 from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout import ledger
 from torch_overlay.targets.checkout.git_trees import WholeTree, head_of
 
 _DEFINITION = re.compile(rb"^(?:def |class )(\w+)|^(\w+)(?::| =)", re.M)
-_MEMBER = re.compile(rb"^ +def (\w+)|^ +self\.(\w+)(?:: [^=\n]+)? = ", re.M)
+_ATTRIBUTE = re.compile(rb"^ +self\.(\w+)(?:: [^=\n]+)? = ", re.M)
 _LOCAL = re.compile(rb"^ +(\w+)(?:: [^=\n]+)? = ", re.M)
 
 
@@ -33,7 +34,7 @@ def since(git: Git, start: str) -> list[str]:
         module = path.removesuffix(".py").removesuffix("/__init__")
         words = lost | ({PurePosixPath(module).name} if new is None else set())
         found += _uses(git, now, module, {word for word in words if not word.startswith("__")})
-    found += _uses_of_members(git, members)
+    found += _uses_of_members(git, start, members)
     if is_used_at_home:
         found += [lack.text for lack in undefined.names(git, start)]
     return list(dict.fromkeys(found))
@@ -49,19 +50,37 @@ def _assigned(source: bytes | None) -> set[bytes]:
 
 def _members(source: bytes | None) -> set[bytes]:
     """The methods and attributes that its classes define."""
-    return {b"".join(groups) for groups in _MEMBER.findall(source or b"")}
+    names = set(_ATTRIBUTE.findall(source or b""))
+    for node in ast.walk(undefined.parsed(source or b"") or ast.parse("")):
+        if isinstance(node, ast.ClassDef):
+            names.update(
+                each.name.encode() for each in node.body if isinstance(each, ast.FunctionDef)
+            )
+    return names
 
 
-def _uses_of_members(git: Git, lost: set[bytes]) -> Iterator[str]:
+def _was_in_use(git: Git, start: str, name: bytes) -> bool:
+    """Whether code from before our first commit had such an attribute, perhaps one of C++."""
+    holdings = ledger.read(git.folder, start).holdings
+    if not holdings:
+        return False
+    pattern, before = rf"\.{name.decode()}([^[:alnum:]_]|$)", f"{holdings[-1].commit}^"
+    return (
+        git.attempt("grep", "-q", "-E", "-e", pattern, before, "--", "torch/*.py").returncode == 0
+    )
+
+
+def _uses_of_members(git: Git, start: str, lost: set[bytes]) -> Iterator[str]:
     """A call does not name its class, so only a name that all of torch has lost counts."""
     paths = [p for p in _mentioning(git, set(map(bytes.decode, lost))) if p.startswith("torch/")]
     sources = {path: code.only(head_of(git).read(path) or b"") for path in paths}
     for name in sorted(lost):
         definition = re.compile(rb"\b(?:def|class) %s\b|\b%s(?:: | = )" % (name, name))
-        if any(map(definition.search, sources.values())):
+        users = [path for path, text in sources.items() if re.search(rb"\.%s\b" % name, text)]
+        if not users or any(map(definition.search, sources.values())):
             continue
-        for path, source in sources.items():
-            if re.search(rb"\.%s\b" % name, source):
+        if not _was_in_use(git, start, name):
+            for path in users:
                 yield f"{path} uses .{name.decode()}, which no class has any more"
 
 

@@ -5,6 +5,7 @@ lines.
 """
 
 import ast
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -48,49 +49,55 @@ def is_in_place(hunk: Hunk, undoing: Edit, then: bytes, now: bytes) -> bool:
 
 def drops_an_edit(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> bool:
     """Whether a commit of the patch, from `old` to `new`, left an edit out with nothing for it."""
-    own: set[bytes] = set()
+    wanted: Counter[bytes] = Counter()
     for edit in diff.edits:
-        own |= _code_lines(edit.old + edit.new)
-    added = squeezed(b"".join(edit.new for edit in diff.edits))
+        wanted.update(_balance(edit.old, edit.new))
+    made = _balance(old, new)
     for hunk in diff.hunks:
-        for edit in hunk.edits:
+        for edit, undoing in zip(hunk.edits, hunk.reversed.edits, strict=True):
             if imports.of_edit(edit) or squeezed(edit.old) == squeezed(edit.new):
+                continue
+            own = _balance(edit.old, edit.new)
+            is_short = any(wanted[line] * made[line] < wanted[line] ** 2 for line in own)
+            is_move = all(not wanted[line] for line in own)
+            if not is_short and not is_move:
                 continue
             scope = mailbox.scope_of(edit.above) or hunk.scope
             before, after, today = (_part(text, scope) for text in (old, new, now))
-            if not today or _is_made(edit, (old, now), (before, today)):
+            if not today or _is_made(sites.Site(today, hunk, edit, undoing), is_move):
                 continue
-            is_move = not squeezed(edit.new) and squeezed(edit.old) in added
-            above, below = sites.nearest_context(edit)
-            if is_move and squeezed(above + edit.old + below) not in squeezed(today):
-                continue
-            is_adapted = bool((_code_lines(before) ^ _code_lines(after)) - own)
+            changed = [line for line, count in _balance(before, after).items() if count]
+            is_adapted = any(made[line] and line not in wanted for line in changed)
             if not is_adapted:
                 return True
     return False
 
 
-def _is_made(edit: Edit, files: tuple[bytes, bytes], parts: tuple[bytes, bytes]) -> bool:
-    """Each pair is from before the commit, and from today."""
-    (old, now), (before, today) = files, parts
-    if added := squeezed(edit.new):
-        # A hunk's header names the definition above it, which may end before the edit does.
-        is_new_in_file = squeezed(now).count(added) > squeezed(old).count(added)
-        return added in squeezed(today) or is_new_in_file
-    removed = squeezed(edit.old)
-    return squeezed(today).count(removed) < max(1, squeezed(before).count(removed))
+def _is_made(site: sites.Site, is_move: bool) -> bool:
+    """By someone else, then: the new lines stand beside a neighbour, and the old ones are gone."""
+    text, old, new = squeezed(site.text), squeezed(site.edit.old), squeezed(site.edit.new)
+    rest = text.replace(new, b"\0") if new else text
+    has_old = bool(old) and old in rest
+    return site.is_made(squeezed) and (is_move or not has_old)
+
+
+def _balance(old: bytes, new: bytes) -> Counter[bytes]:
+    """How many more of each line of code there are afterwards."""
+    balance = Counter(_code_lines(new))
+    balance.subtract(_code_lines(old))
+    return balance
 
 
 def _part(source: bytes, scope: bytes) -> bytes:
     """The functions that a hunk's header may mean. Under any other header, the whole file."""
     if not scope.startswith(b"def "):
         return source
-    name = scope[len(b"def ") :].partition(b"(")[0].decode(errors="replace")
-    return b"".join(f.body for f in _functions(source) if f.name.rpartition(".")[2] == name)
+    header = scope.partition(b"(")[0].rstrip() + b"("  # perhaps of a nested function
+    return b"".join(function.body for function in _functions(source) if header in function.body)
 
 
-def _code_lines(source: bytes) -> set[bytes]:
-    return set(map(bytes.strip, code.only(source).splitlines())) - {b""}
+def _code_lines(source: bytes) -> Iterator[bytes]:
+    return filter(None, map(bytes.strip, code.only(source).splitlines()))
 
 
 def _anchor(lines: Iterable[bytes], before: bytes, now: bytes) -> int | None:
