@@ -51,7 +51,7 @@ def test_frozen_in_a_replicated_layer(world):
 
 def test_a_partly_frozen_convolution_still_runs(world):
     """DTensor's backward of a convolution needs every gradient, so those stay trainable."""
-    from torch.distributed.tensor import Replicate, distribute_module, distribute_tensor
+    from torch.distributed.tensor import Shard, distribute_module, distribute_tensor
 
     if releases.RELEASE >= (2, 11):
         pytest.skip("stock torch keeps them frozen")
@@ -61,7 +61,7 @@ def test_a_partly_frozen_convolution_still_runs(world):
     model[1].bias.requires_grad_(False)
     distribute_module(model, world.mesh)
     x = torch.randn(2, 2, 4, 4).to(world.device)
-    model(distribute_tensor(x, world.mesh, [Replicate()])).to_local().sum().backward()
+    model(distribute_tensor(x, world.mesh, [Shard(0)])).to_local().sum().backward()
     reference(x).sum().backward()
     assert_same("the bias's gradient", model[0].bias.grad, reference[0].bias.grad)
 
