@@ -70,6 +70,8 @@ class Examination:
             yield "whether gradients are reduced: no two ranks hold the same part of a weight"
         if names := replica_faults.not_compared(trial):
             yield f"whether ranks should agree on what is under no wrapper: {_some_of(names)}"
+        if names := replica_faults.not_seen_in_use(trial):
+            yield f"whether a buffer that differs is synced before its use: {_some_of(names)}"
         if names := model_faults.without_gradients(trial):
             yield f"a gradient for {_some_of(names)}. {_IF_IT_SHOULD_TRAIN}"
         if not trial.is_resumed:

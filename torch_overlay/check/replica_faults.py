@@ -158,6 +158,16 @@ def _frozen(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
 
 
 def _buffers(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
+    return ((name, drift) for name, drift, is_sure in _uneven_buffers(trial) if is_sure)
+
+
+def not_seen_in_use(trial: Trial) -> list[str]:
+    """Buffers that differ after a step, and that the job may sync before the next."""
+    return sorted({name for name, _, is_sure in _uneven_buffers(trial) if not is_sure})
+
+
+def _uneven_buffers(trial: Trial) -> Iterator[tuple[str, _Drift, bool]]:
+    """Each with whether it is known to be used that way."""
     shapes = {}  # a cache that grows on demand is as long as its rank's inputs
     for note in trial.notes_on("parameters"):
         for name, shape in note.content["unsaved_shapes"].items():
@@ -169,7 +179,8 @@ def _buffers(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
             if group:
                 groups[name, group, is_saved, shape].add(note.rank)
     in_use: dict[str, dict[int, Summary]] = defaultdict(dict)  # as each rank last used them
-    for note in trial.notes_on("buffers in use"):
+    uses = trial.notes_on("buffers in use")
+    for note in sorted(uses, key=lambda note: (note.step, note.content["is_own"])):
         for name, summary in note.content["values"].items():
             if note.step < trial.length:
                 in_use[name][note.rank] = Summary(*summary)
@@ -183,7 +194,8 @@ def _buffers(trial: Trial) -> Iterator[tuple[str, _Drift | None]]:
         is_constant = len(history) > 1 and all(a == b for a, b in pairwise(history.values()))
         if history and apart[max(history)] and (is_saved or is_constant):
             step = min(step for step, ranks in apart.items() if ranks)
-            yield name, _Drift("constant buffer" if is_constant else "buffer", step, apart[step])
+            drift = _Drift("constant buffer" if is_constant else "buffer", step, apart[step])
+            yield name, drift, is_constant or len(used) == len(members)
 
 
 def _alike_shards(trial: Trial) -> Iterator[JobFinding]:

@@ -70,6 +70,8 @@ def test_what_a_wrapper_or_a_save_loses(check):
         assert (first[fix]["parameter"] or first[fix]["module"]).startswith(name)
     assert "0.12 times the right size" in first["fsdp2-divide-factor"]["message"]
     assert f"the caller at {WRAPPERS}:" in first["fsdp2-containers"]["message"]
+    filled = [each["message"] for each in findings if each["module"] == "filled.0"]
+    assert sorted(re.findall(r"argument (\d)", " ".join(filled))) == ["1", "2", "3"]
     assert not any("scratch" in (each["module"] or "") for each in findings)
 
 

@@ -58,6 +58,7 @@ EXPECTED = [
     ("not-updated", ["early1.1.weight"], [2, 3], "Build the optimizer"),
     ("not-updated", ["early1.1.bias"], [3], "Build the optimizer"),
     ("not-updated", both_layers("held"), EVERY_RANK, "Turn gradient sync on"),
+    ("not-updated", ["listed.scales.0", *linear("late.0")], EVERY_RANK, "no optimizer"),
     ("replicas-apart", linear("outside.0"), EVERY_RANK, "under no wrapper"),
     ("rank-state-lost", ["rng", *OBJECTS], EVERY_RANK, "Put the rank in the key"),
     ("keys-not-loaded", ["progress.best"], EVERY_RANK, "placeholder"),
@@ -141,7 +142,10 @@ def test_uneven_inputs_under_join_are_said_to_be_unseen(check):
 
 @slow
 def test_a_compiled_job_keeps_its_whole_graph(check):
-    assert check(*job("compiled"))["code"] == 0
+    found = check(*job("compiled"))
+    assert (found["findings"], found["code"]) == ([], 0)
+    (text,) = (each for each in found["not_seen"] if "synced before its use" in each)
+    assert re.findall(r"(\w+)\.1\.running_", text) == ["root", "root"]
 
 
 def test_a_resume_without_the_random_state(check):

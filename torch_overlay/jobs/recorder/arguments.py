@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from . import callers, import_hooks, labels, samples
+from . import asides, callers, import_hooks, labels, samples
 
 _DEEPEST, _LONGEST = 4, 256
 _SCALARS = (bool, int, float, str)
@@ -28,7 +28,7 @@ class _Copy(NamedTuple):
     place: str  # among the arguments
     original: Any
     copy: Any
-    keys: set[Any]  # as the forward began
+    entries: dict[Any, Any]  # of the copy, as the forward began
 
 
 class Arguments:
@@ -138,7 +138,7 @@ def _pairs(original: Any, copy: Any) -> Iterator[tuple[Any, Any, Any]]:
 def _copies(place: str, original: Any, copy: Any, depth: int) -> Iterator[_Copy]:
     if original is copy or isinstance(original, torch.Tensor) or not depth:
         return
-    yield _Copy(place, original, copy, set(_entries(copy)))
+    yield _Copy(place, original, copy, _entries(copy))
     for key, ours, theirs in _pairs(original, copy):
         yield from _copies(f"{place}.{key}", ours, theirs, depth - 1)
 
@@ -149,8 +149,8 @@ def _contents(value: Any, depth: int = _DEEPEST) -> Iterator[Any]:
         yield from _contents(each, depth - 1)
 
 
-def _has_a_tensor(value: Any) -> bool:
-    return any(isinstance(each, torch.Tensor) for each in _contents(value))
+def _tensors(value: Any) -> list[Any]:
+    return [each for each in _contents(value) if isinstance(each, torch.Tensor)]
 
 
 def _is_several_tensors(output: Any) -> bool:
@@ -159,18 +159,42 @@ def _is_several_tensors(output: Any) -> bool:
 
 
 def _loses_a_write(copied: _Copy, output: Any) -> bool:
-    """Into a list or a store. A dictionary that came with tensors is a batch, used as scratch."""
+    written = [*_added(copied), *_filled_in(copied)]
+    return bool(written) and not set(map(id, _contents(output))).issuperset(map(id, written))
+
+
+def _added(copied: _Copy) -> list[Any]:
+    """To a list or a store. A dictionary that came with tensors is a batch, used as scratch."""
     theirs, ours = _entries(copied.copy), _entries(copied.original)
-    added = [theirs[key] for key in theirs if key not in copied.keys and key not in ours]
-    is_for_results = isinstance(copied.copy, (list, deque)) or not _has_a_tensor(copied.original)
-    if not added or not is_for_results:
-        return False
-    returned = set(map(id, _contents(output)))
-    for value in added:
-        tensors = [each for each in _contents(value) if isinstance(each, torch.Tensor)]
-        if not returned.issuperset(map(id, tensors)):
-            return True
-    return False
+    added = [theirs[key] for key in theirs if key not in copied.entries and key not in ours]
+    if not added or (not isinstance(copied.copy, (list, deque)) and _tensors(copied.original)):
+        return []
+    return [tensor for value in added for tensor in _tensors(value)]
+
+
+def _filled_in(copied: _Copy) -> list[Any]:
+    """Results in the place of placeholders. To replace an input or an option is scratch work."""
+    found = []
+    ours = _entries(copied.original)
+    for key, new in _entries(copied.copy).items():
+        old = copied.entries.get(key, new)
+        if new is not old and new is not ours.get(key):
+            found += _results_for(old, new)
+    return found if found and all(map(_is_a_zero, _tensors(copied.original))) else []
+
+
+@asides.aside()
+def _results_for(old: Any, new: Any) -> list[Any]:
+    results = [tensor for tensor in _tensors(new) if tensor.requires_grad]
+    if isinstance(old, torch.Tensor):
+        return [] if old.requires_grad else [each for each in results if not each.dim()]
+    is_placeholder = old is None or (isinstance(old, (int, float)) and old == 0)
+    return results if is_placeholder else []
+
+
+@asides.aside()
+def _is_a_zero(tensor: Any) -> bool:
+    return not tensor.dim() and samples.head(tensor) == [0]
 
 
 def _altered(copied: _Copy) -> Iterator[str]:
@@ -187,6 +211,7 @@ def _altered(copied: _Copy) -> Iterator[str]:
             yield name
 
 
+@asides.aside()
 def _differ_beyond_a_cast(ours: Any, theirs: Any) -> bool:
     if not (isinstance(ours, torch.Tensor) and isinstance(theirs, torch.Tensor)):
         return False

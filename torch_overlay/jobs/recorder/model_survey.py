@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,12 +11,14 @@ import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
-from . import flat_views, labels, summaries
+from . import asides, flat_views, labels, summaries
 from .arguments import Arguments
 from .buffer_uses import BufferUses
 from .ties import Ties
 
 _FEWEST = 8  # values in a shard, below which two may be equal by design
+_LONGEST = 256  # entries of a container that are looked at, since it may be data
+_TORCHS_OWN = frozenset(vars(torch.nn.Module()))
 
 
 class ModelSurvey:
@@ -24,6 +27,7 @@ class ModelSurvey:
     ) -> None:
         self.labels, self.ties, self.arguments, self.note = known, ties, arguments, note
         self.models: list[labels.Model] = []
+        self.unused: list[Any] = []  # the other outermost modules at the last search, weakly
         self.optimized: set[int] = set()  # the ids of the parameters at the last search
         self.units: dict[int, tuple[Any, int]] = {}  # FSDP2's, weakly, by the id of a parameter
         self.fsdp1_units: list[Any] = []  # weakly
@@ -34,18 +38,18 @@ class ModelSurvey:
         self.uses = BufferUses(note)
         self.step = 0
 
-    @torch.no_grad()
+    @asides.aside()
     def meet(self, params: list[Any]) -> None:
         """Before an optimizer's step, after which a constant would look random."""
         for param in params:
             if self.labels[param].name not in self.peers:
                 self.peers[self.labels[param].name] = _shard_peers(param)
 
-    @torch.no_grad()
+    @asides.aside()
     def take(self, stepped: list[Any], optimized: list[Any], step: int) -> None:
         """After an optimizer's step, with its parameters and those of every optimizer."""
         ids = set(map(id, optimized))
-        if not ids <= self.optimized:
+        if not ids <= self.optimized or (step != self.step and self._has_a_new_model()):
             self.optimized |= ids
             self._describe_new_models(optimized)
         if step != self.step:
@@ -73,13 +77,19 @@ class ModelSurvey:
         group = reference()
         return group is not None and has_it(group, group.fsdp_params[place])
 
+    def _has_a_new_model(self) -> bool:
+        roots = [root for reference in self.unused if (root := reference()) is not None]
+        return any(param.grad is not None for root in roots for _, param in _parameters(root))
+
     def _describe_new_models(self, optimized: list[Any]) -> None:
-        params = list(optimized)
+        params, self.unused = list(optimized), []
         for root in labels.outermost(labels.live_modules()):
             own = [param for _, param in _parameters(root)]
             is_trained = any(id(p) in self.optimized or p.grad is not None for p in own)
             if is_trained or any(map(_is_wrapper, root.modules())):
                 params += own
+            elif own:
+                self.unused.append(weakref.ref(root))
         self.labels.add(params)
         for param in params:
             model = self.labels[param].model
@@ -105,14 +115,15 @@ class ModelSurvey:
             for place, each in enumerate(group.fsdp_params):
                 self.units[id(each.sharded_param)] = weakref.ref(group), place
         self.fsdp1_units += map(weakref.ref, filter(labels.is_fsdp1, root.modules()))
-        buffers = {}
+        buffers, saved = {}, []
         for prefix, module, name, peers in _buffers_of(root):
             is_saved = name not in module._non_persistent_buffers_set
             buffers[prefix + name + model.suffix] = [peers, is_saved]
             if peers and is_saved:
-                self.uses.watch(module, name, prefix + name + model.suffix)
+                saved.append((module, name, prefix + name + model.suffix))
             elif peers:
                 self.unsaved[prefix + name + model.suffix] = weakref.ref(module), name
+        self.uses.watch(root, saved)
         traits = {trait for each in root.modules() for trait in _traits(each)}
         self.note(
             "model",
@@ -139,6 +150,10 @@ class ModelSurvey:
                 own = self._summaries(param)
                 strays.update(own)
                 sizes.append([summaries.local(param).numel(), list(own)])
+        for name, param in self._unregistered():
+            if param.grad is not None and summaries.is_readable(part := summaries.local(param)):
+                strays[name] = summaries.summary(part)
+                sizes.append([part.numel(), [name]])
         known = [param for param in optimized if param in self.labels]
         loose = [param for param in known if not self.labels[param].model]
         self.note(
@@ -153,6 +168,15 @@ class ModelSurvey:
             frozen=[name for p in known if not p.requires_grad for name in self._names(p)],
             has_stale=any(param.grad is None and param.requires_grad for param in loose),
         )
+
+    def _unregistered(self) -> Iterator[tuple[str, Any]]:
+        """Those in a model's plain containers. One that is in an optimizer has a label."""
+        for model in self.models:
+            root = model.root()
+            for prefix, module in () if root is None else labels.modules_in(root, "", set()):
+                for name, param in _in_plain_containers(module):
+                    if param not in self.labels:
+                        yield prefix + name + model.suffix, param
 
     def _unwrapped(self, optimized: list[Any], *, may_be_copies: bool) -> dict[str, list[int]]:
         """Their shapes. A parameter in no module may be the master copy of a rank's own shard."""
@@ -192,6 +216,18 @@ def _parameters(root: Any) -> Iterator[tuple[str, Any]]:
     for name, param in labels.named_parameters(root, shards):
         if isinstance(param, torch.nn.Parameter) and not torch.nn.parameter.is_lazy(param):
             yield name, param
+
+
+def _in_plain_containers(module: Any) -> Iterator[tuple[str, Any]]:
+    if labels.is_fsdp1(module):  # it lists its flat parameters
+        return
+    for name, value in vars(module).items():
+        if name in _TORCHS_OWN or not isinstance(value, (list, tuple, dict)):
+            continue
+        entries = value.items() if isinstance(value, dict) else enumerate(value)
+        for key, each in itertools.islice(entries, _LONGEST):
+            if isinstance(each, torch.nn.Parameter) and not torch.nn.parameter.is_lazy(each):
+                yield f"{name}.{key}", each
 
 
 def _is_wrapper(module: Any) -> bool:

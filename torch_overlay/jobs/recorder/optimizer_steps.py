@@ -13,6 +13,7 @@ import os
 import resource
 import sys
 import time
+import types
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 
-from . import import_hooks, labels, presence, settings, summaries
+from . import asides, import_hooks, labels, presence, settings, summaries
 from .awaited_save import AwaitedSave
 from .callers import not_compiled
 from .milestones import Milestones
@@ -113,6 +114,10 @@ class Recording:
             record = self._begin(optimizer, any(map(callable, (*args, kwargs.get("closure")))))
             if record is None:
                 return step(optimizer, *args, **kwargs)
+            if self.probes and "closure" in kwargs:
+                kwargs["closure"] = self._reading(kwargs["closure"], optimizer, record)
+            elif self.probes and args:
+                args = self._reading(args[0], optimizer, record), *args[1:]
             try:
                 result = step(optimizer, *args, **kwargs)
             finally:
@@ -122,6 +127,26 @@ class Recording:
 
         vars(recorded)["is_recorded"] = True
         type(optimizer).step = import_hooks.as_generated(recorded)
+
+    def _reading(self, closure: Any, optimizer: Any, record: dict[str, Any]) -> Any:
+        """A closure that records its gradients, before the optimizer uses them as scratch."""
+        if not isinstance(closure, (types.FunctionType, types.MethodType, functools.partial)):
+            return closure
+
+        @functools.wraps(closure)
+        def read_after(*args: Any, **kwargs: Any) -> Any:
+            loss = closure(*args, **kwargs)
+            self._read_gradients(optimizer, record)
+            return loss
+
+        return read_after
+
+    @not_compiled
+    def _read_gradients(self, optimizer: Any, record: dict[str, Any]) -> None:
+        if self._is_watched():
+            found = self._sum_up(self._parts(optimizer, lambda param: param.grad))
+            if any(norm for _, norm, *_ in found.values()):  # else the backward is yet to come
+                record["gradient"] = found
 
     @not_compiled
     def _begin(self, optimizer: Any, has_closure: bool) -> dict[str, Any] | None:
@@ -220,7 +245,7 @@ class Recording:
                 for name, buffer in labels.buffers(model):
                     yield name, summaries.local(buffer)
 
-    @torch.no_grad()
+    @asides.aside()
     def _sum_up(self, tensors: Iterator[tuple[str, Any]]) -> dict[str, Any]:
         if torch.cuda.is_initialized() and not summaries.IS_SIMULATED:
             torch.cuda.synchronize()

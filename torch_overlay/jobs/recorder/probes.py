@@ -59,7 +59,10 @@ class Probes:
         self.orders.write(name, {"topic": topic, "rank": rank, "step": step, "content": content})
 
     def _on_load(self, result: Any, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
-        self.loaded.add(optimizer)
+        if optimizer.state:  # accelerate loads each new optimizer's empty one
+            self.loaded.add(optimizer)
+        else:
+            self.loaded.discard(optimizer)
 
     def before_first_step(self, optimizer: Any) -> None:
         """A state that was loaded may be that of a real step, whose gradients were zero."""

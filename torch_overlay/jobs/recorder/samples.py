@@ -6,13 +6,16 @@ from typing import Any
 
 import torch
 
-from . import summaries
+from . import asides, summaries
 
 _MOST = 16
 
 
+@asides.aside()
 def head(tensor: Any) -> list[float]:
     """Of this rank's part, in row-major order. Empty if there is nothing to read."""
+    if asides.is_captured() or asides.is_transformed(tensor):
+        return []
     part = summaries.local(tensor)
     if not summaries.is_readable(part):
         return []

@@ -15,6 +15,8 @@ from typing import Any
 
 import torch
 
+from . import asides
+
 IS_SIMULATED = bool(os.environ.get("TORCH_OVERLAY_SIMULATION"))
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
@@ -33,9 +35,10 @@ def local(tensor: Any) -> Any:
 
 def is_readable(tensor: Any) -> bool:
     """FSDP frees the storage under tensors that it leaves in place."""
-    if tensor is None or tensor.is_meta or not tensor.numel():
+    if tensor is None or tensor.is_meta or not tensor.numel() or asides.is_transformed(tensor):
         return False
-    return bool(getattr(tensor, "untyped_storage", tensor.storage)().size())
+    storage = getattr(tensor, "untyped_storage", tensor.storage)()
+    return bool(storage.size()) and storage.device.type != "meta"  # as a fake tensor's is
 
 
 def unnoticed(tensor: Any) -> Any:

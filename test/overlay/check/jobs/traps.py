@@ -22,6 +22,8 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 
@@ -86,9 +88,10 @@ def statistics():
     return trainer(fully_shard(model) if IS_FAULTY else DDP(model))
 
 
-def synced():
+def synced(name="synced", prepare=lambda model: None):
     """Healthy in both twins: the buffers are apart at each step, and together before their use."""
-    model = fully_shard(named("synced", nn.Linear(8, 8), nn.BatchNorm1d(8)))
+    model = fully_shard(named(name, nn.Linear(8, 8), nn.BatchNorm1d(8)))
+    prepare(model)
 
     def sync():
         for buffer in model.buffers():
@@ -270,11 +273,88 @@ def cut_off():
     return trainer(model)
 
 
+class Operations(TorchDispatchMode):
+    def __init__(self, seen):
+        super().__init__()
+        self.seen = seen
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.seen.append(function)
+        return function(*args, **kwargs or {})
+
+
+class Functions(TorchFunctionMode):
+    def __init__(self, seen):
+        super().__init__()
+        self.seen = seen
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.seen.append(function)
+        return function(*args, **kwargs or {})
+
+
+def transformed():
+    """Healthy in both twins: buffers are used under a transform, and under modes that count."""
+    model = named("transformed", nn.Linear(8, 8), Centered(), Centered(), Centered())
+    linear, first, second, third = model[0]
+
+    def forward(x):
+        x, _ = torch.func.jvp(first, (x,), (x,))
+        x = torch.vmap(lambda mean: torch.func.functional_call(second, {"mean": mean}, x[0]))(x)
+        seen = []
+        with Operations(seen), Functions(seen):
+            x = third(x)
+        assert len(seen) == 2, seen  # one subtraction for each mode
+        return linear(x)
+
+    model.forward = forward
+    return trainer(DDP(model, broadcast_buffers=False))
+
+
+class Scratching(torch.optim.Optimizer):
+    """Each parameter is updated by one rank, which overwrites its gradient."""
+
+    def step(self, closure):
+        closure()
+        for owner, param in enumerate(self.param_groups[0]["params"]):
+            if owner == dist.get_rank():
+                param.data.sub_(param.grad.sign_(), alpha=self.defaults["lr"])
+            dist.broadcast(param.data, owner)
+
+
+def closure():
+    """Healthy in both twins. The rate is zero, as when a warm-up begins."""
+    model = DDP(named("closure", nn.Linear(8, 8)))
+    optimizer = Scratching(model.parameters(), {"lr": 0.0})
+
+    def step():
+        optimizer.zero_grad()
+        optimizer.step(lambda: model(batch()).square().mean().backward())
+
+    return step
+
+
+def listed():
+    """Plain lists hide a parameter, and a head that is first used in the second step."""
+    model, head, steps = named("listed"), named("late", nn.Linear(8, 8)), itertools.count()
+    scales = [nn.Parameter(torch.ones(8))]
+    model[0].scales = scales if IS_FAULTY else nn.ParameterList(scales)
+    model[0].heads = [head] if IS_FAULTY else nn.ModuleList([head])
+    model[0].aliases = list(model.parameters())
+
+    def forward(x):
+        x = model[0][1](model[0][0](x)) * scales[0]
+        return head(x) if next(steps) else x
+
+    model.forward = forward
+    return trainer(DDP(model, find_unused_parameters=True))
+
+
 def side_by_side():
     makers = [seeds, bypassed, rates, statistics, meta_ties, emptied_ties, unit_ties, drawn]
     steps = []
-    makers += [early2, early1, held, static, checkpoints, meant, synced]
-    for make in [*makers, outside, standalone, unusual, cut_off]:
+    makers += [early2, early1, held, static, checkpoints, meant, synced, transformed, closure]
+    for make in [listed, *makers, outside, standalone, unusual, cut_off]:
         torch.manual_seed(0)
         steps.append(make())
     forever(*steps)
@@ -379,7 +459,7 @@ def joined():
 
 
 def compiled():
-    """Healthy, and traced by the compiler in three ways."""
+    """Healthy, and traced by the compiler in several ways."""
     wrapped = torch.compile(DDP(named("outside")), backend="eager")
     inside = named("inside")
     inside[0].register_buffer("table", torch.ones(8))
@@ -391,7 +471,8 @@ def compiled():
     whole = torch.compile(parallel, backend="aot_eager", fullgraph=True)
     x = torch.ones(4, 8)
     steps = [trainer(wrapped), trainer(inside), trainer(parallel, forward=lambda _: whole(x))]
-    forever(*steps)
+    block = synced("block", lambda model: model[0].compile(backend="eager"))
+    forever(*steps, block, synced("root", lambda model: model.compile(backend="eager")))
 
 
 def racing():

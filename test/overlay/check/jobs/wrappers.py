@@ -97,6 +97,42 @@ def scratch():
     return trainer(model, forward=lambda x: model({"x": x.requires_grad_()}))
 
 
+class Filler(nn.Linear):
+    def forward(self, x, slots, totals, sums):
+        y = super().forward(x)
+        slots[0] = y.square().mean()
+        totals["aux"] += y.mean()
+        sums[0] = sums[0] + y.sum()
+        return y, None if IS_FAULTY else (slots, totals, sums)
+
+
+def filled():
+    model = named("filled", fully_shard(Filler(8, 8)))
+
+    def forward(x):
+        return model[0][0](x.requires_grad_(), [None], {"aux": 0.0}, [torch.zeros(())])[0]
+
+    return trainer(model, forward=forward)
+
+
+class Replacer(nn.Linear):
+    def forward(self, features, inputs, options):
+        features[0] = super().forward(features[0])
+        inputs["x"], inputs["bias"] = inputs["x"].double(), self.bias * 2
+        options["mask"], options["gain"] = torch.ones(8), options["gain"] * self.bias
+        return (features[0] + inputs["x"] + inputs["bias"]) * options["mask"] * options["gain"]
+
+
+def scratch_entries():
+    """Healthy in both twins: the module replaces its inputs and options for its own use."""
+    model = named("scratch_entries", fully_shard(Replacer(8, 8)))
+
+    def forward(x):
+        return model[0][0]([x.requires_grad_()], {"x": x, "bias": None}, {"mask": None, "gain": 2})
+
+    return trainer(model, forward=forward)
+
+
 def divided():
     model = fully_shard(named("divided"), mesh=grid(2, 1))
     model.set_force_sum_reduction_for_comms(True)
@@ -122,6 +158,7 @@ def transposed():
 def counted():
     model = fully_shard(named("counted"))
     optimizer = torch.optim.AdamW(model.parameters())
+    optimizer.load_state_dict(optimizer.state_dict())  # as accelerate's `prepare` does
     if IS_FAULTY:
         get_state_dict(model, optimizer)  # to load into, had there been a checkpoint
     return trainer(model, optimizer)
@@ -210,7 +247,7 @@ def full_disk():
 
 def on_the_cpu():
     jobs = [write1, write2, post_init, attribute, scratch, divided, channels_last, transposed]
-    jobs += [counted, idle, assigned, unused_head, full_disk, zero_start]
+    jobs += [counted, idle, assigned, unused_head, full_disk, zero_start, scratch_entries, filled]
     forever(*[job() for job in jobs])
 
 
