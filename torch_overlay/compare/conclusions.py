@@ -71,20 +71,15 @@ class Inquiry:
                     Effect.INCONCLUSIVE, f"no step was seen on {trial.label}: {advice}"
                 )
         if stock.failure or patched.failure:
-            return self._about_a_failure(stock, patched)
-        found = self._about_values(stock, patched)
-        if found.effect is Effect.SAME and (idle := stock.idle or patched.idle):
-            reason = (
-                f"nothing differs in {stock.length} steps, but an optimizer never stepped: "
-                f"{'; '.join(idle)}. If it steps later, raise --step-limit"
-            )
-            return replace(found, effect=Effect.INCONCLUSIVE, reason=reason)
-        if found.effect is Effect.SAME and (lack := _why_no_training(stock)):
-            reason = (
-                f"nothing differs in {stock.length} steps, but {lack}. "
-                "If the job trains later, raise --steps"
-            )
-            return replace(found, effect=Effect.INCONCLUSIVE, reason=reason)
+            found = self._about_a_failure(stock, patched)
+        else:
+            found = self._about_values(stock, patched)
+        if found.effect is Effect.SAME:
+            seen = f"nothing differs in {stock.length} steps"
+            return _unless_untrained(found, seen, stock, stock.idle or patched.idle)
+        if found.effect is Effect.MENDED:
+            seen = f"{found.reason} for {patched.length} steps"
+            return _unless_untrained(found, seen, patched, patched.idle)
         return found
 
     def _run(self, fixes: tuple[str, ...], label: str = "") -> Trial:
@@ -114,7 +109,7 @@ class Inquiry:
             reason = "there is nothing to compare: the job's optimizers hold no values"
             return Conclusion(Effect.INCONCLUSIVE, reason)
         if not differences.first(stock, patched):
-            reason = "every trained weight, its gradient and every buffer is equal to the bit"
+            reason = "every trained weight, gradient and recorded buffer is equal to the bit"
             return Conclusion(Effect.SAME, reason)
         for side in ((), self.names) * 2:  # see Note [Few outcomes]
             self._run(side)
@@ -221,6 +216,19 @@ class Inquiry:
         if not (repeats(failed, failures) and repeats(passed, passes)):
             return ()
         return self._search(patched, ends_as_patched)
+
+
+def _unless_untrained(
+    found: Conclusion, seen: str, trial: Trial, idle: tuple[str, ...]
+) -> Conclusion:
+    if idle:
+        lack = f"an optimizer never stepped: {'; '.join(idle)}"
+        advice = "If it steps later, raise --step-limit"
+    elif lack := _why_no_training(trial):
+        advice = "If the job trains later, raise --steps"
+    else:
+        return found
+    return replace(found, effect=Effect.INCONCLUSIVE, reason=f"{seen}, but {lack}. {advice}")
 
 
 def _why_no_training(trial: Trial) -> str:

@@ -140,6 +140,18 @@ def test_runs_are_the_same_only_once_a_weight_has_moved(last, effect):
     assert found.effect == effect and ("moved a weight" in found.reason) == (last == 1)
 
 
+@pytest.mark.parametrize(
+    ("patched", "words"),
+    [
+        (off_by(math.nan), "none of them had a gradient"),
+        (replace(RAN, idle=("Adam of w",)), "never stepped: Adam of w"),
+    ],
+)
+def test_a_job_that_runs_and_does_not_train_is_not_mended(patched, words):
+    found, _ = verdict(lambda _, fixes: patched if "d" in fixes else FAILED)
+    assert (found.effect, found.culprits) == ("inconclusive", ("d",)) and words in found.reason
+
+
 def test_runs_without_a_value_are_not_the_same():
     found, _ = verdict(lambda *_: replace(RAN, tensors={}))
     assert found.effect == "inconclusive" and "nothing to compare" in found.reason
