@@ -13,6 +13,7 @@ from torch_overlay.jobs.trials import KINDS, Spot, Summary, Trial
 _ROUNDING = 1e-4
 _MARGIN = 8  # times the noise, which is estimated from only a few numbers
 LOUDEST = 0.05  # of a tensor's norm: under more noise, no change could be told
+_OTHER_MODEL = " (other model: "  # in a buffer's name, as `recorder.other_models` has it
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,8 @@ def _distances(one: Trial, other: Trial) -> Iterator[tuple[Spot, float | None]]:
     """Over the steps that a rank took in both, and for a rank that only one has."""
     on_one_side = {spot.rank for spot in one.tensors} ^ {spot.rank for spot in other.tensors}
     for spot in in_order(one.tensors | other.tensors):
+        if _OTHER_MODEL in spot.parameter and not (spot in one.tensors and spot in other.tensors):
+            continue  # the garbage collector decides how long a model outlives its use
         length = min(one.steps.get(spot.rank, 0), other.steps.get(spot.rank, 0))
         is_lacking = spot.rank in on_one_side and not (one.failure or other.failure)
         if spot.step <= length or is_lacking:

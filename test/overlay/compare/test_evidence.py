@@ -105,6 +105,19 @@ def test_a_buffer_alone_differs(single):
     assert (where["kind"], where["parameter"]) == ("buffer", "1.running_mean")
 
 
+def test_a_buffer_of_an_untrained_model_differs(compare, factor):
+    command = ["python", SINGLE, "bystanders", "differ"]
+    found = compare(*factor, "--", *command, python=envs.ensure("1.12.1"))
+    assert (found["verdict"], found["culprits"]) == ("changed", ["factor"])
+    assert found["first_difference"]["parameter"] == "running_var (other model: InstanceNorm1d)"
+
+
+def test_twins_a_timer_and_a_snapshot_change_nothing(compare, factor):
+    command = ["python", SINGLE, "bystanders", "agree"]
+    found = compare(*factor, "--", *command, python=envs.ensure("1.12.1"))
+    assert (found["verdict"], [run["steps"] for run in found["runs"]]) == ("same", [3, 3])
+
+
 def test_a_crash_behind_a_pipe(compare, factor):
     command = ["sh", "-c", 'python "$0" crash 2>&1 | tee /dev/null', SINGLE]
     found = compare(*factor, "--", *command, python=envs.ensure("1.12.1"))
@@ -165,6 +178,12 @@ def test_a_finished_job_that_takes_no_more_steps_has_not_failed(compare, factor)
     found = across_a_save(compare, factor, "seven_steps", 7)
     assert found["verdict"] == "inconclusive" and "only at its last step, 7" in found["reason"]
     assert [run["result"] for run in found["runs"]] == ["ran", "ran"]
+
+
+def test_optimizers_that_are_unpickled(compare, factor):
+    found = across_a_save(compare, factor, "pickled")
+    assert (found["verdict"], found["runs"][0]["steps"]) == ("same", 5), found["reason"]
+    assert found["resumed_against_never_stopped"] == {"stock": None, "patched": None}
 
 
 def test_a_save_through_a_file_object_near_the_end(compare, factor):

@@ -25,8 +25,11 @@ from . import import_hooks, labels, presence, settings, summaries
 from .awaited_save import AwaitedSave
 from .callers import not_compiled
 from .milestones import Milestones
+from .other_models import OtherModels
 from .preludes import Prelude
 from .probes import Probes
+
+_OTHER_MODELS = "others"  # stands for them all among the suffixes of models
 
 
 @dataclass
@@ -45,7 +48,9 @@ class Recording:
         self.orders = orders
         self.rank = int(os.environ.get("RANK") or 0)
         self.optimizers: weakref.WeakKeyDictionary[Any, _Age] = weakref.WeakKeyDictionary()
+        self.copies: weakref.WeakKeyDictionary[Any, _Age] = weakref.WeakKeyDictionary()
         self.labels = labels.Labels()
+        self.other_models = OtherModels()
         self.milestones = Milestones(
             orders, lambda: self.step, self.labels.names, self._held, self._forget_the_steps
         )
@@ -66,6 +71,8 @@ class Recording:
             world = int(os.environ.get("WORLD_SIZE") or 1)
             self.orders.write(f"start-{self.rank}", {"world": world})
         import_hooks.after_call(torch.optim.Optimizer, "add_param_group", self._adopt)
+        if not self.orders.checks:
+            import_hooks.after_call(torch.optim.Optimizer, "__setstate__", self._note_a_copy)
         if dist.is_available():
             import_hooks.after_call(dist.distributed_c10d, "_update_default_pg", self._join)
         self.milestones.install()
@@ -89,6 +96,8 @@ class Recording:
             os.unlink(path)
         for optimizer in list(self.optimizers):
             self.optimizers[optimizer] = _Age(made_in=0)
+        for age in self.copies.values():
+            age.made_in = 0
         self.step = 0
         self.trained.clear()
 
@@ -104,6 +113,23 @@ class Recording:
 
     def _adopt(self, result: Any, optimizer: Any, param_group: Any) -> None:
         self.optimizers.setdefault(optimizer, _Age(self.step))
+        self._wrap_step(optimizer)
+
+    def _note_a_copy(self, result: Any, optimizer: Any, state: Any) -> None:
+        """One that is unpickled or copied. `load_state_dict` comes here too, with no defaults."""
+        if "defaults" in state:
+            self.copies[optimizer] = _Age(self.step)
+            self._wrap_step(optimizer)
+
+    def _adopt_the_copies(self, stepping: Any) -> None:
+        """But for snapshots of an optimizer that the job has, which may never step."""
+        originals = [_outline(each) for each in list(self.optimizers)]
+        for copy, age in list(self.copies.items()):
+            if copy is stepping or _outline(copy) not in originals:
+                self.optimizers.setdefault(copy, age)
+        self.copies.clear()
+
+    def _wrap_step(self, optimizer: Any) -> None:
         step = type(optimizer).step
         if getattr(step, "is_recorded", False):
             return
@@ -134,6 +160,8 @@ class Recording:
             return None
         if not has_closure and self.prelude.takes(optimizer, _params(optimizer)):
             return None
+        if self.copies:
+            self._adopt_the_copies(optimizer)
         age = self.optimizers.setdefault(optimizer, _Age(self.step))  # it may be a copy
         if not self.prelude.is_over:
             presence.report_the_end(self.orders, self.rank)
@@ -171,6 +199,9 @@ class Recording:
             if self._needs_new_weights():
                 tensors["weight"] = self._sum_up(self._parts(optimizer, lambda param: param))
             tensors["buffer"] = self._sum_up(self._buffers(optimizer))
+            if not self.orders.checks and _OTHER_MODELS not in self.seen_models:
+                self.seen_models.add(_OTHER_MODELS)
+                tensors["buffer"].update(self._other_buffers())
             if self.stepping:  # the closure may yet change them
                 self.seen_models.clear()
             for param in _params(optimizer):
@@ -219,6 +250,17 @@ class Recording:
                 self.seen_models.add(model.suffix)
                 for name, buffer in labels.buffers(model):
                     yield name, summaries.local(buffer)
+
+    @torch.no_grad()
+    def _other_buffers(self) -> dict[str, Any]:
+        """A search is too slow for every step. The second finds a model that was made late."""
+        start = time.monotonic()
+        if self.step in (1, self.orders.steps):
+            models = (self.labels[each].model for each in self._optimized() if each in self.labels)
+            self.other_models.search(filter(None, models))
+        found = self.other_models.sum_up()
+        self.seconds += time.monotonic() - start
+        return found
 
     @torch.no_grad()
     def _sum_up(self, tensors: Iterator[tuple[str, Any]]) -> dict[str, Any]:
@@ -304,6 +346,10 @@ class Recording:
 
 def _params(optimizer: Any) -> Iterator[Any]:
     return (param for group in optimizer.param_groups for param in group["params"])
+
+
+def _outline(optimizer: Any) -> tuple[type, list[Any]]:
+    return type(optimizer), [param.shape for param in _params(optimizer)]
 
 
 def _works_for(outer: _Call, inner: Any) -> bool:

@@ -1,5 +1,6 @@
 """Jobs without a wrapper: `single.py JOB`. The tests' fix adds `torch._factor`, which they use."""
 
+import copy
 import itertools
 import logging
 import os
@@ -63,6 +64,38 @@ def buffers():
     while True:
         model[1].running_mean += factor()
         step()
+
+
+def bystanders():
+    """`single.py bystanders HOW`: untrained models of one class, a timer and a snapshot."""
+    model, optimizer, step = trainer()
+    teachers = [copy.deepcopy(model) for _ in range(2)]
+    if factor() == 2:
+        teachers.reverse()
+    timer = nn.Module()
+    timer.register_buffer("seconds", torch.tensor(time.perf_counter() * factor()))
+    kept = [copy.deepcopy((model, optimizer)), nn.BatchNorm1d(2) if factor() == 2 else None]
+    step()
+    kept.append(average := nn.InstanceNorm1d(4, affine=True, track_running_stats=True))
+    while True:
+        teachers[0][1].running_mean += 1
+        average.running_var += factor() if sys.argv[2] == "differ" else 1
+        step()
+
+
+def pickled():
+    """The checkpoint holds two models and their optimizers themselves."""
+    if os.path.exists("latest.pt"):
+        pairs = torch.load("latest.pt")
+    else:
+        pairs = [trainer(kind)[:2] for kind in (torch.optim.SGD, torch.optim.Adam)]
+    for number in itertools.count(1):
+        for model, optimizer in pairs:
+            optimizer.zero_grad()
+            model(torch.arange(12.0).view(3, 4).sin()).exp().mean().backward()
+            optimizer.step()
+        if number == 2:
+            torch.save(pairs, "latest.pt")
 
 
 def crash():
