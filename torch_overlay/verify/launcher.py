@@ -114,6 +114,8 @@ def main() -> int | str:
     with open(sys.argv[1], encoding="utf-8") as file:
         settings = json.load(file)
     sys.path.append(settings["spares"])
+    # `verify` stops a session with SIGINT, which a shell's background jobs inherit as ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     _keep_bytecode_in(os.path.realpath(os.path.dirname(settings["folder"])))
     from torch_overlay.testing.devices import fork_safety
     from torch_overlay.testing.ranks import forks

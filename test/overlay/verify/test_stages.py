@@ -50,6 +50,7 @@ def start(tmp_path, torch_python, release_sources):
         variables = os.environ | {"NOTES": str(tmp_path / "notes"), "PYTHONPATH": str(REPO)}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         command += ["--logbook", "my log.json", *more]
+        command = ["sh", "-c", 'trap "" INT; exec "$@"', "as a background job", *command]
         return subprocess.Popen(command, cwd=tmp_path, env=variables, **pipes)
 
     return start
