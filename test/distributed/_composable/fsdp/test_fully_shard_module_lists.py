@@ -133,7 +133,7 @@ def test_every_chunk_has_the_output_dtype(world, recomputes):
 
     if recomputes and releases.RELEASE < (2, 13):  # A checkpointed call is left as on stock torch.
         with pytest.raises(RuntimeError, match="must have the same dtype"):
-            checkpoint(loss, model, model(x), use_reentrant=False)
+            checkpoint(loss, model, model(x).float(), use_reentrant=False)
         return
     for each in (model, reference):
         hidden = each(x).float()
