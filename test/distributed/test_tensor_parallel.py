@@ -114,3 +114,16 @@ def test_partial_gradients_are_clipped(world):
     for each in (model, reference):
         nn.utils.clip_grad_norm_(each.parameters(), 0.1)
     assert_same("the gradient", model.weight.grad, reference.weight.grad)
+
+
+@needs_linear_products
+@pytest.mark.parametrize("nesterov", [False, True])
+def test_partial_gradients_gather_momentum(world, nesterov):
+    model, reference = with_partial_gradients(world)
+    for each in (model, reference):
+        options = {"lr": 0.01, "momentum": 0.9, "nesterov": nesterov, "foreach": True}
+        optimizer, grad = torch.optim.SGD([each.weight], **options), each.weight.grad
+        for _ in range(3):
+            each.weight.grad = grad.clone()
+            optimizer.step()
+    assert_same("the weight", model.weight, reference.weight)
