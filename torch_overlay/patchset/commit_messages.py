@@ -149,6 +149,21 @@ def removals_in(message: str) -> list[tuple[str, str]]:
     return removals
 
 
+def was_resolved(message: str, fix: str) -> bool:
+    """Whether the user resolved a conflict of that fix. A squash holds several messages."""
+    pieces = re.split(rf"(?m)^ *{TRAILER}: *(\S+)", message)
+    for text, name in zip(pieces[::2], pieces[1::2], strict=False):
+        if name == fix and RESOLVED in " ".join(text.split()):
+            return True
+    return False
+
+
+def reverted_merges_in(message: str) -> list[str]:
+    """For each merge that a message says it reverts, the range of the commits that it brought."""
+    pattern = rf"{REVERTS} ([0-9a-f]{{40}}), reversing\s+changes made to ([0-9a-f]{{40}})"
+    return [f"{parent}..{merge}" for merge, parent in re.findall(pattern, message)]
+
+
 def reverted_in(message: str) -> list[str]:
     """The commits that a message says it reverts. `git revert --reference` abbreviates them."""
     return re.findall(rf"{REVERTS} ([0-9a-f]{{4,}})\b", message)

@@ -2,6 +2,9 @@
 
 import pytest
 
+from torch_overlay.patchset.commit_messages import RESOLVED
+from torch_overlay.targets.checkout import ledger
+
 from ..repos import BRANCH, KNOBS, STOCK, TOPIC, tuned
 from .test_later_picks import pick
 from .test_picks import upstream
@@ -146,3 +149,30 @@ def test_a_refresh_straight_after_a_backport_changes_nothing(repo, branch):
     first = repo.overlay(*options).branch["commit"]
     again = repo.overlay(*options, "--refresh").branch
     assert (again["commit"], again["removed"]) == (first, [])
+
+
+def test_a_resolution_in_a_squash_excuses_only_its_own_fix(repo):
+    repo.git("tag", "stock")
+    land(repo, "--fix", BUFFERS)
+    message = repo.git("log", "-1", "--format=%B").replace("\n\n", f"\n\n{RESOLVED}\n\n", 1)
+    repo.git("commit", "-q", "--amend", "-m", message)
+    land(repo, "--fix", FLUSH)
+    edit(repo, FILES, FLUSHING, "")
+    repo.git("switch", "-qc", "squashed", "stock")
+    repo.git("merge", "-q", "--squash", BRANCH)
+    repo.git("commit", "-q", "--no-edit")
+    assert (state(repo, BUFFERS), state(repo, FLUSH)) == ("applied", "conflict")
+
+
+def test_a_refresh_that_was_rolled_back_is_made_again(fork, own):
+    options = ("backport", *own, "--refresh", "--onto", BRANCH, "--fix", "third", "--json")
+    fork.git("branch", "-D", TOPIC)
+    fork.overlay(*options)
+    refreshed = fork.tree(TOPIC)
+    fork.git("merge", "-q", "--no-ff", "--no-edit", TOPIC)
+    fork.git("branch", "-D", TOPIC)
+    fork.git("revert", "-m1", "--no-edit", "HEAD")
+    holdings = ledger.read(fork.root, fork.git("rev-parse", "HEAD")).holdings
+    assert {holding.records[0].fix for holding in holdings} == {"first", "second", "third"}
+    fork.overlay(*options)
+    assert fork.tree(TOPIC) == refreshed

@@ -112,7 +112,7 @@ class Ledger:
 
         Not so where the user has adapted the patch: at our own conflict, or in a follow-up.
         """
-        if commit_messages.RESOLVED in " ".join(holding.message.split()):
+        if commit_messages.was_resolved(holding.message, record.fix):
             return False
         of_patch = [h for h in self.holdings if any(r[:2] == record[:2] for r in h.records)]
         if self.built_on(of_patch[0], record):
@@ -156,6 +156,9 @@ def read(folder: Path, head: str) -> Ledger:
         if standing := tuple(record for record in records if record.fix not in gone):
             holdings.append(Holding(folder, commit, message, standing, _is_squash(message)))
         reverted += commit_messages.reverted_in(message)
+        for brought in commit_messages.reverted_merges_in(message):
+            # After a rebase, the clone may no longer have that merge.
+            reverted += Git(folder).attempt("rev-list", brought, "--").stdout.decode().split()
         for name, undone in commit_messages.removals_in(message):
             taken_off.setdefault(name, commit)
             if undone not in messages:  # as after a rebase
