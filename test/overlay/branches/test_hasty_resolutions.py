@@ -176,3 +176,13 @@ def test_a_refresh_that_was_rolled_back_is_made_again(fork, own):
     assert {holding.records[0].fix for holding in holdings} == {"first", "second", "third"}
     fork.overlay(*options)
     assert fork.tree(TOPIC) == refreshed
+
+
+def test_an_unrelated_merge_does_not_excuse_an_edited_hunk(mended):
+    mended.git("switch", "-qc", "feature", "stock")
+    mended.commit({"NOTES": "A feature.\n"})
+    mended.git("switch", "-q", BRANCH)
+    mended.git("merge", "-q", "--no-edit", "feature")
+    edit(mended, FILES, FLUSHING, FLUSHING.replace("()", "(True)"))
+    options = ("--refresh", "--onto", BRANCH, "--fix", BUFFERS, "--json")
+    assert mended.overlay("backport", *options, expect=1).branch["conflicts"] == [FILES]

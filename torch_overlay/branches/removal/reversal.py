@@ -54,7 +54,9 @@ def _merge(
     if not is_clean:
         in_the_way = lines_of(b"".join(_CONFLICT.findall(content)))
         content = _CONFLICT.sub(rb"\1", content)
-        if not any(_agree(change, path, content, other) for other in others):
+        foreign = in_the_way - lines_of(new)
+        bringers = [other for other in others if foreign <= lines_of(other)]
+        if not any(_agree(change, path, content, other) for other in bringers):
             undone.conflicts[path] = in_the_way
             return
     brought = imports.bindings_in(new) - imports.bindings_in(old)
