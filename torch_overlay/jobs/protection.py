@@ -102,6 +102,13 @@ class Protection:
                         "Name the job's output folder in its command, or use one of your own.",
                         _IN_PLACE,
                     )
+                if b"[Errno 18] Invalid cross-device link" in line:
+                    raise OverlayError(
+                        "a rename failed, and a sandbox refuses some that work without one",
+                        _text(line),
+                        "Set TMPDIR to a folder beside the job's output, or use shutil.move.",
+                        _IN_PLACE,
+                    )
 
     def _uncovered(self, points: list[str], outcome: str) -> OverlayError:
         listed = ", ".join(f"{point} ({self.read_only[point]})" for point in points)

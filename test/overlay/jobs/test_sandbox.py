@@ -300,3 +300,11 @@ def test_a_python_that_no_hook_reaches_is_stopped(machine):
     done = machine.compare(". ./run.sh", "--timeout=30")
     assert done.returncode == 2 and "without the recorder" in done.stderr
     assert machine.logs() == [""]
+
+
+@pytest.mark.parametrize("machine", [SOMEONE], ids=["unprivileged"], indirect=True)
+def test_a_rename_that_only_the_sandbox_refuses_is_not_the_jobs_failure(machine):
+    save = "import os, tempfile; os.replace(tempfile.mkstemp(dir='/var/tmp')[1], 'latest.pt')"
+    done = machine.compare(f'{machine.python} -c "{save}" 2>&1 | tail -1; exit 1')
+    assert done.returncode == 2 and "Set TMPDIR to a folder beside" in done.stderr
+    assert (machine.job / "latest.pt").read_text() == "90000\n"
