@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import subprocess
+import time
 
 from devtools import envs, script
 from torch_overlay.cli.options import positive
@@ -27,6 +29,12 @@ def add_python(made: argparse.ArgumentParser) -> None:
 def python(args: argparse.Namespace) -> str:
     chosen = args.python or str(envs.ensure(envs.build_for("2.10")))
     return os.path.abspath(chosen) if os.sep in chosen else chosen
+
+
+def seconds_of(command: list[str]) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
 
 
 def print_figures(found: dict[str, float]) -> None:

@@ -2,20 +2,12 @@
 
 import compileall
 import statistics
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 import torch_overlay
 from devtools import script
 from devtools.bench import common
-
-
-def _seconds(command: list[str]) -> float:
-    start = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
 
 
 def measure(python: str, rounds: int) -> dict[str, float]:
@@ -24,7 +16,9 @@ def measure(python: str, rounds: int) -> dict[str, float]:
         "status": [sys.executable, "-m", "torch_overlay", "status", "--python", python],
         "import_torch": [python, "-c", "import torch"],
     }
-    turns = [{name: _seconds(words) for name, words in commands.items()} for _ in range(rounds)]
+    turns = [
+        {name: common.seconds_of(words) for name, words in commands.items()} for _ in range(rounds)
+    ]
     found = {name: statistics.median(turn[name] for turn in turns) for name in commands}
     return found | {"ratio": found["status"] / found["import_torch"]}
 

@@ -1,20 +1,12 @@
 """Time `verify --quick`, for one fix and for the safe ones, in turns with `import torch`."""
 
 import statistics
-import subprocess
 import sys
-import time
 
 from devtools import script
 from devtools.bench import common
 
 ONE_FIX = "fsdp2-dataclass"
-
-
-def _seconds(command: list[str]) -> float:
-    start = time.perf_counter()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    return time.perf_counter() - start
 
 
 def measure(python: str, rounds: int) -> dict[str, float]:
@@ -24,8 +16,8 @@ def measure(python: str, rounds: int) -> dict[str, float]:
     safe_fixes: list[float] = []
     for _ in range(rounds):
         for times, command in ((one_fix, [*verify, ONE_FIX]), (safe_fixes, verify)):
-            imports += [_seconds([python, "-c", "import torch"]) for _ in range(3)]
-            times.append(_seconds(command))
+            imports += [common.seconds_of([python, "-c", "import torch"]) for _ in range(3)]
+            times.append(common.seconds_of(command))
     unit, one, safe = map(statistics.median, (imports, one_fix, safe_fixes))
     seconds = {"import_torch": unit, "one_fix": one, "safe_fixes": safe}
     return seconds | {"one_fix_ratio": one / unit, "safe_fixes_ratio": safe / unit}

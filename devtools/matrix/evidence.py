@@ -24,8 +24,7 @@ Evidence = dict[str, Any]
 def record(release: str, catalog: Catalog, verified: dict[str, Any]) -> Evidence:
     """From the JSON of `verify`. Nothing of the machine that ran it is kept."""
     seen, suite = verified["environment"], verified["suite"]
-    statuses = plan.make(source_check.stock(release), catalog).statuses
-    needed = {status.fix.name for status in statuses if status.state is plan.State.NEEDED}
+    needed = source_check.needed_on(release, catalog)
     fixes = {}
     for entry in verified["fixes"]:
         name, verdict = entry["name"], entry["verdict"]

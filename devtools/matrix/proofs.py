@@ -12,7 +12,6 @@ from devtools import envs
 from devtools.matrix import evidence, source_check
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.planning import plan
 
 _VERIFY_TIMEOUT = 3600
 
@@ -37,8 +36,7 @@ class Proofs:
 
     def verify_the_rest(self, release: str, device: str) -> None:
         """The fixes that are not proven yet and that this release lacks, by their own tests."""
-        statuses = plan.make(source_check.stock(release), self.catalog).statuses
-        needed = {status.fix.name for status in statuses if status.state is plan.State.NEEDED}
+        needed = source_check.needed_on(release, self.catalog)
         if names := [name for name in self.unproven if name in needed]:
             self._run(release, ["--device", device, "--quick", *names])
 

@@ -25,6 +25,11 @@ def stock(release: str) -> FolderTree:
     return FolderTree(sources.fetch(release))
 
 
+def needed_on(release: str, catalog: Catalog) -> set[str]:
+    statuses = plan.make(stock(release), catalog).statuses
+    return {status.fix.name for status in statuses if status.state is State.NEEDED}
+
+
 def problems_on(
     release: str, catalog: Catalog, chosen: Sequence[Fix], tried: set[object]
 ) -> Iterator[str]:

@@ -34,7 +34,7 @@ def since(git: Git, start: str) -> list[str]:
         module = path.removesuffix(".py").removesuffix("/__init__")
         words = lost | ({PurePosixPath(module).name} if new is None else set())
         found += _uses(git, now, module, {word for word in words if not word.startswith("__")})
-    found += _uses_of_members(git, start, members)
+    found += _uses_of_members(git, now, start, members)
     if is_used_at_home:
         found += [lack.text for lack in undefined.names(git, start)]
     return list(dict.fromkeys(found))
@@ -70,10 +70,10 @@ def _was_in_use(git: Git, start: str, name: bytes) -> bool:
     )
 
 
-def _uses_of_members(git: Git, start: str, lost: set[bytes]) -> Iterator[str]:
+def _uses_of_members(git: Git, now: WholeTree, start: str, lost: set[bytes]) -> Iterator[str]:
     """A call does not name its class, so only a name that all of torch has lost counts."""
     paths = [p for p in _mentioning(git, set(map(bytes.decode, lost))) if p.startswith("torch/")]
-    sources = {path: code.only(head_of(git).read(path) or b"") for path in paths}
+    sources = {path: code.only(now.read(path) or b"") for path in paths}
     for name in sorted(lost):
         definition = re.compile(rb"\b(?:def|class) %s\b|\b%s(?:: | = )" % (name, name))
         users = [path for path, text in sources.items() if re.search(rb"\.%s\b" % name, text)]
