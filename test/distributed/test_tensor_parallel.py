@@ -127,3 +127,38 @@ def test_partial_gradients_gather_momentum(world, nesterov):
             each.weight.grad = grad.clone()
             optimizer.step()
     assert_same("the weight", model.weight, reference.weight)
+
+
+@needs_linear_products
+@pytest.mark.parametrize("nesterov", [False, True])
+def test_partial_gradients_are_zeroed_between_steps(world, nesterov):
+    if releases.RELEASE >= (2, 12):
+        pytest.skip("stock torch refuses to zero a partial sum with a foreach operation")
+    model, reference = with_partial_gradients(world)
+    for each in (model, reference):
+        options = {"lr": 0.01, "momentum": 0.9, "nesterov": nesterov, "foreach": True}
+        optimizer, grad = torch.optim.SGD([each.weight], **options), each.weight.grad.clone()
+        for _ in range(3):
+            optimizer.zero_grad(set_to_none=False)
+            each.weight.grad.add_(grad)
+            optimizer.step()
+    assert_same("the weight", model.weight, reference.weight)
+
+
+UPDATES = {
+    "divided": lambda grad, weight: torch._foreach_div_([grad], 4.0),
+    "divided by a list": lambda grad, weight: torch._foreach_div_([grad], [4.0]),
+    "divided by the weight": lambda grad, weight: torch._foreach_div_([grad], [weight + 2]),
+    "times the weight": lambda grad, weight: torch._foreach_mul_([grad], [weight + 2]),
+    "less the weight": lambda grad, weight: torch._foreach_sub_([grad], [weight + 2]),
+    "negated": lambda grad, weight: torch._foreach_neg_([grad]),
+}
+
+
+@needs_linear_products
+@pytest.mark.parametrize("update", UPDATES)
+def test_partial_gradients_keep_a_linear_update(world, update):
+    model, reference = with_partial_gradients(world)
+    for each in (model, reference):
+        UPDATES[update](each.weight.grad, each.weight.detach())
+    assert_same("the gradient", model.weight.grad, reference.weight.grad)
