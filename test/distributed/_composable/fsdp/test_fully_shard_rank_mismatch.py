@@ -20,17 +20,22 @@ pytestmark = [
 kinds = pytest.mark.parametrize("kind", ["fsdp", "hsdp"])
 
 
-@pytest.fixture
-def detail(world):
-    """Gives the call that raises the level, which a test makes once it has its mesh."""
-    level = dist.get_debug_level()
-    yield lambda: dist.set_debug_level(dist.DebugLevel.DETAIL)
-    dist.set_debug_level(level)
-
-
 def routed(world, mesh, **options):
     model, reference = twin_models(lambda: Routed(**options), device=world.device)
     return shard(model, mesh), reference
+
+
+@pytest.fixture
+def detailed(world):
+    """Shards at that level. The mesh is older, so that c10d's own checks stay out."""
+
+    def build(mesh, **options):
+        dist.set_debug_level(dist.DebugLevel.DETAIL)
+        return routed(world, mesh, **options)
+
+    level = dist.get_debug_level()
+    yield build
+    dist.set_debug_level(level)
 
 
 def assert_refused(loss):
@@ -48,32 +53,28 @@ def ones(world):
 
 @pytest.mark.ranks(3)
 @kinds
-def test_disagreement_is_an_error_on_every_rank(world, detail, kind):
-    model, _ = routed(world, mesh_of(world, kind))
-    detail()
+def test_disagreement_is_an_error_on_every_rank(world, detailed, kind):
+    model, _ = detailed(mesh_of(world, kind))
     assert_refused(model(ones(world), world.rank % 2))
 
 
 @pytest.mark.ranks(4)
-def test_disagreement_in_one_replica_stops_the_other_too(world, detail):
-    model, _ = routed(world, releases.make_mesh(world.device.type, (2, 2), ("replicate", "shard")))
-    detail()
+def test_disagreement_in_one_replica_stops_the_other_too(world, detailed):
+    model, _ = detailed(releases.make_mesh(world.device.type, (2, 2), ("replicate", "shard")))
     assert_refused(model(ones(world), int(world.rank == 3)))
 
 
-def test_disagreement_after_both_choices_were_agreed_on(world, detail):
-    model, _ = routed(world, world.mesh)
-    detail()
+def test_disagreement_after_both_choices_were_agreed_on(world, detailed):
+    model, _ = detailed(world.mesh)
     for index in (0, 1, 0):
         model(ones(world), index).backward()
     assert_refused(model(ones(world), world.rank))
 
 
-def test_disagreement_where_a_vendor_replaces_finalize_backward(world, detail, monkeypatch):
+def test_disagreement_where_a_vendor_replaces_finalize_backward(world, detailed, monkeypatch):
     group_class = releases.fsdp2_module("_fsdp_param_group").FSDPParamGroup
     monkeypatch.setattr(group_class, "finalize_backward", group_class._wait_for_post_backward)
-    model, _ = routed(world, world.mesh)
-    detail()
+    model, _ = detailed(world.mesh)
     assert_refused(model(ones(world), world.rank))
 
 
@@ -84,34 +85,30 @@ def needs_the_check():
 
 
 @kinds
-def test_agreement_is_missed_by_a_rank_with_no_gradient(world, detail, kind):
+def test_agreement_is_missed_by_a_rank_with_no_gradient(world, detailed, kind):
     needs_the_check()
-    model, _ = routed(world, mesh_of(world, kind))
-    detail()
+    model, _ = detailed(mesh_of(world, kind))
     if world.rank == 1:
         model.blocks[0].forward = lambda x, index: x.tanh()
     assert_refused(model(ones(world), 0))
 
 
-def test_agreement_is_missed_by_experts_of_other_sizes(world, detail):
+def test_agreement_is_missed_by_experts_of_other_sizes(world, detailed):
     needs_the_check()
-    model, _ = routed(world, world.mesh, widths=(WIDTH, 3))
-    detail()
+    model, _ = detailed(world.mesh, widths=(WIDTH, 3))
     assert_refused(model(ones(world), world.rank))
 
 
 @kinds
-def test_agreement_on_alternating_experts_with_a_slow_rank(world, detail, kind):
-    model, reference = routed(world, mesh_of(world, kind))
+def test_agreement_on_alternating_experts_with_a_slow_rank(world, detailed, kind):
+    model, reference = detailed(mesh_of(world, kind))
     model.register_forward_hook(lambda *_: time.sleep(0.02 * world.rank))
-    detail()
     for index in (0, 1, 0):
         assert_accumulates_alike(model, reference, world, [expert(index)] * 2, steps=2)
 
 
-def test_agreement_is_not_asked_of_replicas_before_they_all_reduce(world, detail):
-    model, reference = routed(world, mesh_of(world, "hsdp"))
-    detail()
+def test_agreement_is_not_asked_of_replicas_before_they_all_reduce(world, detailed):
+    model, reference = detailed(mesh_of(world, "hsdp"))
     model.set_requires_all_reduce(False)
     for _ in range(world.rank):
         model(ones(world), 0).backward()
