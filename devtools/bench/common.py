@@ -4,6 +4,8 @@ import argparse
 import os
 import subprocess
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from devtools import envs, script
 from torch_overlay.cli.options import positive
@@ -29,6 +31,17 @@ def add_python(made: argparse.ArgumentParser) -> None:
 def python(args: argparse.Namespace) -> str:
     chosen = args.python or str(envs.ensure(envs.build_for("2.10")))
     return os.path.abspath(chosen) if os.sep in chosen else chosen
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """A virtual machine's cores differ in speed, so sides that start in here share one."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def seconds_of(command: list[str]) -> float:

@@ -1,6 +1,6 @@
 """What `compare` and `check` add to a step and to memory, and how many runs find a culprit.
 
-The job measures its own CPU time, by turns alone, as the patched side of `compare`, which also
+The job measures its own CPU time: alone, as the patched side of `compare`, which also
 notes the fixes whose lines run, and under `check`.
 """
 
@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -46,9 +47,19 @@ def _record(python: str, name: str, *words: object) -> dict[str, Any]:
 
 def _step(python: str, args: argparse.Namespace) -> Figures:
     steps: dict[str, list[list[float]]] = {side: [] for side in _SIDES}
-    for number in range(args.rounds):
-        for side in sorted(_SIDES, reverse=bool(number % 2)):
-            steps[side] += _measure(python, side, [_JOB, "distilgpt2", args.batch], _STEPS)
+
+    def second_run(side: str) -> list[list[float]]:
+        """`compare` runs the job on stock torch first."""
+        for _ in range(1 if side == "compare" else 2):
+            found = _measure(python, side, [_JOB, "distilgpt2", args.batch], _STEPS)
+        return found
+
+    for _ in range(args.rounds):
+        # The machine's speed drifts over minutes, so the sides run at the same time.
+        with common.on_one_core(), ThreadPoolExecutor() as pool:
+            runs = {side: pool.submit(second_run, side) for side in _SIDES}
+        for side, run in runs.items():
+            steps[side] += run.result()
     found = {}
     for column, part in enumerate(("seconds", "optimizer")):
         for side in _SIDES:
@@ -96,7 +107,7 @@ _PARTS = {"step": _step, "memory": _memory, "ranks": _ranks, "culprit": _culprit
 
 
 def main() -> int:
-    parser = common.parser("bench-compare", __doc__, rounds=4)
+    parser = common.parser("bench-compare", __doc__, rounds=1)
     parser.add_argument("--batch", type=int, default=8, help="sequences of 128 tokens in a step")
     parser.add_argument("--only", choices=_PARTS, action="append", help="measure just this part")
     args = parser.parse_args()

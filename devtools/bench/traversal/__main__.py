@@ -46,7 +46,7 @@ def main() -> int:
     args = common.parser("bench-traversal", __doc__, rounds=41).parse_args()
     torch, catalog = interpreter.find(common.python(args)), catalogs.load()
     chosen = {"stock": [], "safe": catalog.select(Choice(safe=True)), "all": list(catalog.fixes)}
-    with ExitStack() as stack:
+    with common.on_one_core(), ExitStack() as stack:
         workers = {
             side: stack.enter_context(worker(f"{__package__}.steps", torch, catalog, fixes))
             for side, fixes in chosen.items()
