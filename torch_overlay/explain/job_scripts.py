@@ -11,42 +11,79 @@ from torch_overlay.planning import code
 
 _LARGEST = 1 << 20  # bytes
 _DATACLASS = re.compile(r"@(dataclasses\.)?dataclass")
+_OTHER_CONTAINER = re.compile(
+    r"SimpleNamespace|UserDict|UserList|deque|TensorDict|BatchFeature"
+    r"|\battrs?\.|pydantic|torch_geometric"
+)
 
 
 @lru_cache(maxsize=32)
 def evidence_in(path: str) -> str:
-    """Without comments, and without dataclasses unless one may be a module's output.
+    """Without comments, and without the kinds of container that no module of it outputs.
 
-    Nearly every script has a dataclass for its settings, which says nothing about an error.
+    Nearly every script has one for its settings, which says nothing about an error.
     """
     with suppress(OSError, ValueError):
         if Path(path).is_file() and Path(path).stat().st_size <= _LARGEST:
             source = Path(path).read_bytes()
-            text = code.only(source).decode(errors="replace")
-            return text if _outputs_a_dataclass(source) else _DATACLASS.sub("", text)
+            text, nodes = code.only(source).decode(errors="replace"), _nodes_of(source)
+            in_forwards, in_modules = _calls_of_modules(nodes)
+            if not _outputs_a_dataclass(nodes, in_forwards, in_modules):
+                text = _DATACLASS.sub("", text)
+            if not in_forwards & _other_containers(nodes):
+                text = _OTHER_CONTAINER.sub("", text)
+            return text
     return ""
 
 
-def _outputs_a_dataclass(source: bytes) -> bool:
-    """A forward makes one, or a module's other methods make one that holds a tensor."""
+def _nodes_of(source: bytes) -> list[ast.AST]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            tree = ast.parse(source)
+            return list(ast.walk(ast.parse(source)))
     except (SyntaxError, RecursionError):
-        return False
-    classes = [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+        return []
+
+
+def _classes(nodes: list[ast.AST]) -> list[ast.ClassDef]:
+    return [node for node in nodes if isinstance(node, ast.ClassDef)]
+
+
+def _calls_of_modules(nodes: list[ast.AST]) -> tuple[set[str], set[str]]:
+    """The names that a forward calls, and those that any method of its class does."""
     in_forwards: set[str] = set()
     in_modules: set[str] = set()
-    for each in classes:
+    for each in _classes(nodes):
         for method in each.body:
             if isinstance(method, ast.FunctionDef) and method.name == "forward":
                 in_forwards |= _called_in(method)
                 in_modules |= _called_in(each)
-    for each in filter(_is_dataclass, classes):
+    return in_forwards, in_modules
+
+
+def _outputs_a_dataclass(nodes: list[ast.AST], in_forwards: set[str], in_modules: set[str]) -> bool:
+    """A forward makes one, or a module's other methods make one that holds a tensor."""
+    for each in filter(_is_dataclass, _classes(nodes)):
         if each.name in in_forwards or (each.name in in_modules and _holds_a_tensor(each)):
             return True
     return False
+
+
+def _other_containers(nodes: list[ast.AST]) -> set[str]:
+    """The names under which the script has such classes, its own among them."""
+    names = set()
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom):
+            for alias in node.names:
+                if _OTHER_CONTAINER.search(f"{node.module}.{alias.name}"):
+                    names.add(alias.asname or alias.name)
+        elif isinstance(node, ast.Attribute) and _OTHER_CONTAINER.search(ast.unparse(node)):
+            names.add(node.attr)
+    for each in _classes(nodes):
+        header = " ".join(map(ast.unparse, [*each.bases, *each.decorator_list]))
+        if names.intersection(re.findall(r"\w+", header)):
+            names.add(each.name)
+    return names
 
 
 def _called_in(node: ast.AST) -> set[str]:

@@ -33,6 +33,11 @@ _LOOKALIKES = (
         "shard them apart. To tell, see whether those of the odd dtype are all frozen.",
     ),
     Lookalike(
+        r"assign a gradient with dtype|assigned grad has data of a different type",
+        "Casting a sharded model after its first forward gives the same error, and no fix cures "
+        "that. To tell, see whether the job unfreezes a whole unit instead.",
+    ),
+    Lookalike(
         r"Missing optimizer state|Missing key in checkpoint|KeyError|match the size",
         "A checkpoint with no optimizer, or of another model, gives the same error, and no fix "
         "cures that. To tell, compare the checkpoint's keys with those that the job asks for.",

@@ -177,6 +177,8 @@ STORAGE = "RuntimeError: setStorage: sizes [4], are out of bounds for storage of
 BOXES = "fully_shard(model)\n@dataclass\nclass Box:\n    value: {}\n"
 MODULE = "class Block(nn.Module):\n    def forward(self, x): {}\n    def other(self, x): {}\n"
 SHARDED = BOXES.format("object") + MODULE.format("return Box(x)", "...")
+NAMESPACES = MODULE.format("return types.SimpleNamespace(h=x)", "...")
+PYDANTIC = "fully_shard(model)\nfrom pydantic import BaseModel\nclass Box(BaseModel): ...\n"
 
 
 @pytest.mark.parametrize(
@@ -186,6 +188,8 @@ SHARDED = BOXES.format("object") + MODULE.format("return Box(x)", "...")
         ("RuntimeError: Missing key in checkpoint state_dict: o.state.w.step", "", "no optimizer"),
         ("RuntimeError: aten.mm: got mixed torch.Tensor and DTensor", "", "outside its unit"),
         (STORAGE, "", "gradient penalty"),
+        (STORAGE, "fully_shard(model)\nsettings = types.SimpleNamespace(lr=1)\n", "penalty"),
+        (STORAGE, PYDANTIC + MODULE.format("return x", "Box()"), "penalty"),
         (STORAGE, BOXES.format("int") + MODULE.format("return x", "Box(4)"), "outside its unit"),
         (STORAGE, BOXES.format("Tensor") + "def batch(): return Box(x)\n", "outside its unit"),
         (STORAGE, "fully_shard(model)\nlosses.append(1)\nstep += n\n", "gradient penalty"),
@@ -207,6 +211,18 @@ def test_a_script_can_single_out_a_fix(tmp_path, script):
     (tmp_path / "train.py").write_text(script)
     found = explained(f'Traceback:\n  File "{tmp_path}/train.py", line 1, in main\n{STORAGE}\n')
     assert found.singled_out.fix.name == "fsdp2-dataclass"
+
+
+def test_a_script_can_single_out_another_container(tmp_path):
+    (tmp_path / "train.py").write_text(PYDANTIC + MODULE.format("return Box(h=x)", "..."))
+    found = explained(f'Traceback:\n  File "{tmp_path}/train.py", line 1, in main\n{STORAGE}\n')
+    assert found.singled_out.fix.name == "fsdp2-container-outputs"
+
+
+def test_a_gradient_of_another_dtype_singles_out_no_fix():
+    message = "RuntimeError: attempting to assign a gradient with dtype 'float' to a tensor"
+    found = explained("\n".join(traceback("_fsdp_collectives.py", "foreach_reduce", message)))
+    assert (found.suspects[0].fix.name, found.singled_out) == ("fsdp2-frozen-dtypes", None)
 
 
 def test_a_crash_in_a_patched_line(tmp_path, release_sources):
@@ -249,9 +265,7 @@ def test_not_every_error_in_the_stager_is_its_reuse(message, names):
     assert [each.fix.name for each in explained("\n".join(lines)).suspects] == names
 
 
-@pytest.mark.parametrize(
-    ("rival", "chosen"), [("", "fsdp2-dataclass"), ("SimpleNamespace()", None)]
-)
+@pytest.mark.parametrize(("rival", "chosen"), [("", "fsdp2-dataclass"), (NAMESPACES, None)])
 def test_a_weight_alone_singles_out_no_fix(tmp_path, rival, chosen):
     (script := tmp_path / "job.py").write_text(SHARDED + rival)
     message = "RuntimeError: setStorage: sizes [8] are out of bounds for storage of size 0"
