@@ -222,8 +222,8 @@ def _unless_untrained(
     found: Conclusion, seen: str, trial: Trial, idle: tuple[str, ...]
 ) -> Conclusion:
     if idle:
-        lack = f"an optimizer never stepped: {'; '.join(idle)}"
-        advice = "If it steps later, raise --step-limit"
+        lack = f"an optimizer never trained: {'; '.join(idle)}"
+        advice = "If it trains later, raise --step-limit"
     elif lack := _why_no_training(trial):
         advice = "If the job trains later, raise --steps"
     else:

@@ -60,7 +60,7 @@ class Trial:
     peak_memory: int | None = None  # of the largest rank
     exercised: tuple[str, ...] = ()  # the fixes whose lines ran
     reached: frozenset[str] = frozenset()  # of the milestones
-    idle: tuple[str, ...] = ()  # optimizers that never stepped, in words
+    idle: tuple[str, ...] = ()  # optimizers that never trained, in words
     saved_after: int | None = None  # the step that its first save followed
     saved_to: str = ""
     saved_weights: dict[tuple[int, str], Summary] = field(default_factory=dict)  # of its savers
@@ -156,7 +156,7 @@ def read(records: Records, label: str, fixes: tuple[str, ...]) -> Trial:
         peak_memory=max(memory, default=None),
         exercised=tuple(name for name in fixes if f"exercised-{name}" in records),
         reached=frozenset(name for name in MILESTONES if f"reached-{name}" in records),
-        idle=tuple(sorted({each for _, idle in of_kind(records, "idle") for each in idle})),
+        idle=_idle_optimizers(records),
         saved_after=saves[0][0] if saves else None,
         saved_to=saves[0][1] if saves else "",
         saved_weights=_saved_weights(records, saves[0][0]) if saves else {},
@@ -164,6 +164,13 @@ def read(records: Records, label: str, fixes: tuple[str, ...]) -> Trial:
         is_cut_off=any(count and rank not in through for rank, count in steps.items()),
         has_crashed=any(of_kind(records, "crashed")),
     )
+
+
+def _idle_optimizers(records: Records) -> tuple[str, ...]:
+    """One rank's shard may get only zeros while another's trains."""
+    idle = {each for _, listed in of_kind(records, "idle") for each in listed}
+    trained = {record.get("trained") for _, record in of_kind(records, "step")}
+    return tuple(sorted(idle - trained))
 
 
 def _saved_weights(records: Records, step: int) -> dict[tuple[int, str], Summary]:

@@ -47,6 +47,25 @@ def test_an_optimizer_that_stays_idle_is_named(single):
     assert found["not_reached"][-1].startswith("optimizer Adam")
 
 
+@pytest.mark.parametrize("how", ["zeros", "none"])
+def test_an_optimizer_that_steps_without_gradients_is_waited_for(compare, factor, how):
+    command, python = ["--", "python", SINGLE, "late_loss", how], envs.ensure("1.12.1")
+    found = compare(*factor, "--step-limit", 5, *command, python=python)
+    assert found["verdict"] == "inconclusive"
+    assert "AdamW of 0.bias (model 2) and 3 more, which steps without" in found["reason"]
+    if how == "zeros":
+        found = compare(*factor, *command, python=python)
+        assert (found["verdict"], found["first_difference"]["step"]) == ("changed", 6)
+
+
+def test_an_optimizer_that_one_rank_trains_is_not_idle(single):
+    assert single("one_rank_gets_zeros", "--step-limit", 5)["verdict"] == "same"
+
+
+def test_what_only_looks_like_a_load_or_an_evaluation(single):
+    assert single("frozen_teacher")["not_reached"] == ["save", "load", "evaluation"]
+
+
 def test_a_late_optimizer_of_weights_that_another_trains(single):
     found = single("shared_weights")
     assert (found["verdict"], found["first_difference"]["step"]) == ("changed", 5)

@@ -144,7 +144,7 @@ def test_runs_are_the_same_only_once_a_weight_has_moved(last, effect):
     ("patched", "words"),
     [
         (off_by(math.nan), "none of them had a gradient"),
-        (replace(RAN, idle=("Adam of w",)), "never stepped: Adam of w"),
+        (replace(RAN, idle=("Adam of w",)), "never trained: Adam of w"),
     ],
 )
 def test_a_job_that_runs_and_does_not_train_is_not_mended(patched, words):

@@ -43,7 +43,7 @@ class Milestones:
         after("torch.distributed.checkpoint.state_dict_saver", self._watch_saver)
         after("torch.distributed.checkpoint.state_dict_loader", self._watch_loader)
         after_call(torch.nn.Module, "load_state_dict", self._on_load)
-        after_call(torch.optim.Optimizer, "load_state_dict", self._on_load_of_state)
+        after_call(torch.optim.Optimizer, "load_state_dict", self._on_load_of_optimizer)
         after_call(torch.nn.Module, "train", self._on_mode)
         if self.orders.resume_from:
             after("transformers.trainer", self._resume_trainer)
@@ -78,15 +78,26 @@ class Milestones:
         if not callers.is_traced():
             self._reach("load")
 
+    def _on_load_of_optimizer(self, result: Any, optimizer: Any, /, *_: Any, **__: Any) -> None:
+        if optimizer.state:  # accelerate gives each new optimizer its own empty state
+            self._reach("load")
+        self._may_resume()
+
     def _on_load_of_state(self, /, *args: Any, **kwargs: Any) -> None:
-        """A module's own load says less: a job may copy weights that way in every step."""
         self._reach("load")
+        self._may_resume()
+
+    def _may_resume(self) -> None:
+        """A module's own load says less: a job may copy weights that way in every step."""
         if self.awaits_its_state:
             self.awaits_its_state = False
             self.on_resume()
 
     def _on_mode(self, result: Any, module: Any, /, *args: Any, **kwargs: Any) -> None:
-        if not callers.is_traced() and self.step() and not module.training:
+        if callers.is_traced() or module.training or "evaluation" in self.reached:
+            return
+        # A frozen backbone or teacher is put in that mode for training too.
+        if self.step() and any(param.requires_grad for param in module.parameters()):
             self._reach("evaluation")
 
     def _saved(self, place: Any) -> None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import os
 import resource
 import sys
@@ -16,7 +15,6 @@ import time
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -25,18 +23,13 @@ import torch.distributed as dist
 from . import asides, import_hooks, labels, presence, settings, summaries
 from .awaited_save import AwaitedSave
 from .callers import not_compiled
+from .idle_optimizers import Age, IdleOptimizers
 from .milestones import Milestones
 from .other_models import OtherModels
 from .preludes import Prelude
 from .probes import Probes
 
 _OTHER_MODELS = "others"  # stands for them all among the suffixes of models
-
-
-@dataclass
-class _Age:
-    made_in: int  # the job's step
-    last_call: int = 0
 
 
 class _Call(NamedTuple):
@@ -48,8 +41,8 @@ class Recording:
     def __init__(self, orders: settings.Orders) -> None:
         self.orders = orders
         self.rank = int(os.environ.get("RANK") or 0)
-        self.optimizers: weakref.WeakKeyDictionary[Any, _Age] = weakref.WeakKeyDictionary()
-        self.copies: weakref.WeakKeyDictionary[Any, _Age] = weakref.WeakKeyDictionary()
+        self.optimizers: weakref.WeakKeyDictionary[Any, Age] = weakref.WeakKeyDictionary()
+        self.copies: weakref.WeakKeyDictionary[Any, Age] = weakref.WeakKeyDictionary()
         self.labels = labels.Labels()
         self.other_models = OtherModels()
         self.milestones = Milestones(
@@ -61,7 +54,7 @@ class Recording:
         self.save = AwaitedSave(orders)
         self.trained: set[str] = set()  # the names of the parameters that have had a step
         self.seen_models: set[str] = set()  # whose buffers this step has recorded
-        self.idle: list[str] = []
+        self.idle = IdleOptimizers(orders, self.optimizers, self._names)
         self.stepping: list[_Call] = []  # the outermost first
         self.is_done = False
         self.seconds = 0.0  # spent on summaries since the last record
@@ -96,7 +89,7 @@ class Recording:
         for path in self.orders.files(f"step-{self.rank}-*"):
             os.unlink(path)
         for optimizer in list(self.optimizers):
-            self.optimizers[optimizer] = _Age(made_in=0)
+            self.optimizers[optimizer] = Age(made_in=0)
         for age in self.copies.values():
             age.made_in = 0
         self.step = 0
@@ -113,13 +106,13 @@ class Recording:
         self.orders.write(f"start-{self.rank}", {"world": dist.get_world_size(), "store": file})
 
     def _adopt(self, result: Any, optimizer: Any, param_group: Any) -> None:
-        self.optimizers.setdefault(optimizer, _Age(self.step))
+        self.optimizers.setdefault(optimizer, Age(self.step))
         self._wrap_step(optimizer)
 
     def _note_a_copy(self, result: Any, optimizer: Any, state: Any) -> None:
         """One that is unpickled or copied. `load_state_dict` comes here too, with no defaults."""
         if "defaults" in state:
-            self.copies[optimizer] = _Age(self.step)
+            self.copies[optimizer] = Age(self.step)
             self._wrap_step(optimizer)
 
     def _adopt_the_copies(self, stepping: Any) -> None:
@@ -187,7 +180,7 @@ class Recording:
             return None
         if self.copies:
             self._adopt_the_copies(optimizer)
-        age = self.optimizers.setdefault(optimizer, _Age(self.step))  # it may be a copy
+        age = self.optimizers.setdefault(optimizer, Age(self.step))  # it may be a copy
         if not self.prelude.is_over:
             presence.report_the_end(self.orders, self.rank)
             self.step = age.made_in = self.prelude.end(self.rank)
@@ -199,8 +192,7 @@ class Recording:
         is_first, age.last_call = not age.last_call, self.step
         if self.is_done:
             return None
-        if any(param not in self.labels for param in _params(optimizer)):
-            self._label_all()
+        self._label(optimizer)
         self.stepping.append(_Call(optimizer, has_closure))
         tensors = {}
         if self.probes and is_first:
@@ -242,6 +234,10 @@ class Recording:
         self.calls += 1
         record = {"tensors": tensors, "replicas": replicas, "torch": torch.__path__[0]}
         record.update(time=time.monotonic(), recording=self.seconds, memory=_peak_memory())
+        age = self.optimizers.get(optimizer)
+        if age and not age.has_trained and "weight" in tensors:
+            age.note_a_step(tensors)
+            record["trained"] = self.idle.in_words(optimizer) if age.has_trained else ""
         self.orders.write(f"step-{self.rank}-{self.step}-{self.calls}", record)
         self.seconds = 0.0
         if self.stepping:
@@ -254,13 +250,15 @@ class Recording:
         orders = self.orders
         return not orders.checks or orders.goal != settings.STEPS or orders.is_resumed
 
-    def _label_all(self) -> None:
-        self.labels.add(self._optimized())
+    def _label(self, optimizer: Any) -> None:
+        if any(param not in self.labels for param in _params(optimizer)):
+            self.labels.add(self._optimized())
 
     def _optimized(self) -> list[Any]:
         return [param for each in list(self.optimizers) for param in _params(each)]
 
     def _names(self, optimizer: Any) -> set[str]:
+        self._label(optimizer)
         return {self.labels[param].name for param in _params(optimizer)}
 
     def _parts(self, optimizer: Any, pick: Callable[[Any], Any]) -> Iterator[tuple[str, Any]]:
@@ -331,42 +329,8 @@ class Recording:
         if orders.goal == settings.TO_SAVE:
             return True
         start = self.save.after or 0
-        self._note_idle_optimizers(made_before=start + orders.steps)
-        return self.step >= start + (orders.step_limit if self.idle else orders.steps)
-
-    def _note_idle_optimizers(self, made_before: int) -> None:
-        idle = self._idle_optimizers(made_before)
-        if idle and idle != self.idle:
-            gc.collect()  # one that the job has dropped is not waited for
-            idle = self._idle_optimizers(made_before)
-        if idle and idle != self.idle:
-            self.orders.write(f"idle-{self.rank}", idle)
-        elif self.idle and not idle:
-            os.unlink(self.orders.path(f"idle-{self.rank}"))
-        self.idle = idle
-
-    def _idle_optimizers(self, made_before: int) -> list[str]:
-        found = []
-        for optimizer, age in list(self.optimizers.items()):
-            if age.last_call or age.made_in >= made_before:
-                continue
-            if self._has_a_stand_in(optimizer):
-                continue
-            if any(param not in self.labels for param in _params(optimizer)):
-                self._label_all()
-            waiting = sorted(self._names(optimizer))
-            if waiting:
-                more = f" and {len(waiting) - 1} more" if waiting[1:] else ""
-                found.append(f"{type(optimizer).__name__} of {waiting[0]}{more}")
-        return found
-
-    def _has_a_stand_in(self, optimizer: Any) -> bool:
-        """A wrapper such as SAM shares its very groups with the optimizer that steps for it."""
-        stepped: set[int] = set()
-        for other, age in list(self.optimizers.items()):
-            if age.last_call:
-                stepped.update(map(id, other.param_groups))
-        return stepped.issuperset(map(id, optimizer.param_groups))
+        self.idle.note(self.rank, made_before=start + orders.steps)
+        return self.step >= start + (orders.step_limit if self.idle.found else orders.steps)
 
 
 def _params(optimizer: Any) -> Iterator[Any]:

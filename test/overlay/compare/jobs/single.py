@@ -39,6 +39,35 @@ def gan():
         generator(factor())
 
 
+def late_loss():
+    """`single.py late_loss HOW`: both optimizers step, but the second loss begins in step 6."""
+    (*_, first), (_, optimizer, second) = trainer(), trainer(torch.optim.AdamW)
+    for number in itertools.count(1):
+        first()
+        if number >= 6 or sys.argv[2] == "zeros":
+            second(factor() * (number >= 6))
+        else:
+            optimizer.step()
+
+
+def one_rank_gets_zeros():
+    store, rank = f"file://{os.path.abspath('store')}", int(os.fork() == 0)
+    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+    *_, step = trainer()
+    while True:
+        torch.distributed.barrier()
+        step(rank)
+
+
+def frozen_teacher():
+    """Neither its mode nor an optimizer's own empty state is an evaluation or a load."""
+    (_, optimizer, step), teacher = trainer(torch.optim.Adam), nn.Linear(4, 4).requires_grad_(False)
+    optimizer.load_state_dict(optimizer.state_dict())
+    while True:
+        step()
+        teacher.eval()
+
+
 def shared_weights():
     """As in an adversarial autoencoder, whose encoder is the generator too."""
     model, _, step = trainer()
@@ -345,7 +374,8 @@ def needy_and():
 
 
 def in_a_closure():
-    (_, outer, _), (*_, probe) = trainer(), trainer()
+    (model, outer, _), (*_, probe) = trainer(), trainer()
+    model(torch.arange(12.0).view(3, 4).sin()).exp().mean().backward()
     while True:
         outer.step(lambda: probe(factor()))
 
