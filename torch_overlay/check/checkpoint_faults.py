@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from torch_overlay.check import bucket_rounding
 from torch_overlay.check.findings import FaultKind, JobFinding, module_of, plain
 from torch_overlay.compare import differences
 from torch_overlay.compare.differences import Noise
@@ -143,7 +144,10 @@ def of_resume(resumed: Trial, whole: Trial, noise: Noise | None) -> Iterator[Job
         unsaved |= {name for name, (_, is_saved) in note.content["buffers"].items() if not is_saved}
     first = None
     ranks: dict[str, list[int]] = defaultdict(list)
-    for each in differences.every(resumed, whole, noise):
+    found = list(differences.every(resumed, whole, noise))
+    if bucket_rounding.may_show(resumed, whole):
+        found = bucket_rounding.beyond(found, resumed, whole)
+    for each in found:
         is_after = each.step > (resumed.saved_after or 0)
         if is_after and each.parameter and each.parameter not in unsaved and each.rank is not None:
             first = first or (each.step, str(each.kind))

@@ -35,7 +35,10 @@ def of_parting(calls: Parting, finished_steps: int = 0) -> JobFinding:
     if len(units) == 1 and all(each.gradients is not None for each in calls):
         reduced = [set(each.gradients or ()) for each in calls]
         odd = sorted(set.union(*reduced) - set.intersection(*reduced))
-    if odd:
+    is_alike = len({(each.call, each.unit) for each in calls}) == 1
+    if is_alike and len({each.number for each in calls} - {None}) > 1:
+        message = "the ranks were about to enter one collective on behalf of different models"
+    elif odd:
         message = "the ranks were about to add up the gradients of different parameters"
         advice, fix = _SAME_GRADIENTS, "fsdp2-unused-params"
     return JobFinding(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from torch_overlay.check import (
+    bucket_rounding,
     checkpoint_faults,
     collective_faults,
     gradient_faults,
@@ -85,6 +86,7 @@ class Examination:
         return any(waiver.covers(finding) for waiver in self.waivers)
 
     def _faults_of_the_resume(self, launcher: Launcher, resumed: Trial) -> list[JobFinding]:
+        self.remarks.append("ranks that go through a set in other orders: check without --resume")
         has_loaded = resumed.is_resumed and "load" in resumed.reached
         if not has_loaded and (lack := resumes.why_no_resume(resumed)):
             self.failure = lack
@@ -97,6 +99,8 @@ class Examination:
             self.failure = lack
             return []
         self.failure = resumes.why_too_short(resumed, whole)
+        if bucket_rounding.may_show(resumed, whole):
+            self.remarks.append(bucket_rounding.REMARK)
         found = list(checkpoint_faults.of_resume(resumed, whole, None))
         if not found or not resumes.differ_before_the_save(resumed, whole):
             return found

@@ -89,7 +89,10 @@ class Launcher:
         """A run whose goal is a save starts the job once more, on the disk as that left it."""
         number = len(self.trials) + 1
         view, orders = self._prepare(names, goal)
-        variables = {"PYTHONHASHSEED": "0", **views.environment(view, self.job.variables)}
+        variables = views.environment(view, self.job.variables)
+        # A single run need not repeat, and should show ranks that go through a set in other orders.
+        if not orders.checks or goal != settings.STEPS:
+            variables = {"PYTHONHASHSEED": "0", **variables}
         if self.job.logs and number == 1:
             run_files.set_earlier_logs_aside(self.job.logs, self.nodes)
         log = self.nodes.own(run_files.log(self.job.logs or self.folder, number))

@@ -24,11 +24,13 @@ class RankCall:
     unit: str | None = None  # FSDP's, on whose behalf it is made; empty for the root
     gradients: Sequence[str] | None = None  # that FSDP2 reduces in it
     line: str = ""
+    number: int | None = None  # of the unit or DDP model, in the order of their making
 
     def matches(self, other: "RankCall") -> bool:
         sizes = {self.bytes, other.bytes} - {None}
+        numbers = {self.number, other.number} - {None}
         own, others = ((each.call, each.unit, each.gradients) for each in (self, other))
-        return own == others and len(sizes) < 2
+        return own == others and len(sizes) < 2 and len(numbers) < 2
 
 
 Parting = list[RankCall]  # what each rank was about to do

@@ -19,6 +19,7 @@ import torch
 import torch.distributed as dist
 
 from . import callers, import_hooks, labels, settings
+from .unit_numbers import UnitNumbers
 
 # A process group's methods, each with its name and whether all ranks must pass as many bytes.
 _METHODS = {
@@ -68,8 +69,11 @@ class CollectiveCalls:
         self.backward_line = ""
         self.armed: dict[int, Any] = {}  # weak references to the DDPs that await a backward
         self.fsdp1_units: dict[int, str] = {}  # by the id of the wrapped module
+        self.numbers = UnitNumbers()
+        self.has_noted_buckets = False
 
     def install(self) -> None:
+        self.numbers.install()
         before_call = import_hooks.before_call
         for method, (call, is_sized) in _METHODS.items():
             before_call(dist.ProcessGroup, method, functools.partial(self._on_call, call, is_sized))
@@ -129,7 +133,15 @@ class CollectiveCalls:
         armed, self.armed = self.armed, {}
         for ddp in (reference() for reference in armed.values()):
             if ddp is not None:
-                self._enter(ddp.process_group, {"call": "backward with DDP's all_reduce"})
+                entry = {"call": "backward with DDP's all_reduce", "number": self.numbers.of(ddp)}
+                self._enter(ddp.process_group, entry)
+                self._note_buckets(ddp)
+
+    def _note_buckets(self, ddp: Any) -> None:
+        """See `check.bucket_rounding`."""
+        if not self.has_noted_buckets and len(labels.ranks_of(ddp.process_group)) > 2:
+            self.has_noted_buckets = True
+            self.note("buckets")
 
     def _on_call(self, call: str, is_sized: bool, group: Any, /, *args: Any, **kwargs: Any) -> None:
         if not callers.is_traced():
@@ -171,9 +183,11 @@ class CollectiveCalls:
                 found["gradients"] = list(map(labels.without_wrappers, names))
             for owner in (variables.get("self"), variables.get("handle")):
                 if hasattr(type(owner), "post_backward") and hasattr(owner, "_module_fqn"):
-                    return {**found, "unit": labels.without_wrappers(owner._module_fqn or "")}
+                    name = labels.without_wrappers(owner._module_fqn or "")
+                    return {**found, "unit": name, "number": self.numbers.of(owner)}
                 if type(owner).__name__ == "FlatParamHandle":
-                    return {"unit": self._fsdp1_unit(getattr(owner, "_fully_sharded_module", None))}
+                    name = self._fsdp1_unit(getattr(owner, "_fully_sharded_module", None))
+                    return {"unit": name, "number": self.numbers.of(owner)}
         return found
 
     def _fsdp1_unit(self, wrapped: Any) -> str:

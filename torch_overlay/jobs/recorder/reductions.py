@@ -15,7 +15,6 @@ import torch.distributed as dist
 
 from . import callers, import_hooks, labels, samples
 
-_PACKAGES = ("torch.distributed.fsdp._fully_shard", "torch.distributed._composable.fsdp")
 _NEEDED = {"fsdp_params", "unsharded_grads", "reduce_scatter_group", "all_reduce_group"}
 _NEEDED |= {"orig_dtype", "reduce_dtype"}
 
@@ -28,7 +27,7 @@ class Reductions:
         self.counts: Counter[str] = Counter()
 
     def install(self) -> None:
-        for package in _PACKAGES:
+        for package in labels.FSDP2_PACKAGES:
             import_hooks.after(f"{package}._fsdp_param_group", self._watch)
 
     def _watch(self, module: Any) -> None:

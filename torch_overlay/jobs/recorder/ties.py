@@ -38,6 +38,7 @@ class Ties:
     def __init__(self) -> None:
         self.homes: dict[int, Slot] = {}  # by the id of a parameter, which may be stale
         self.pairs: list[tuple[Slot, Slot]] = []
+        self.latest: Slot | None = None
 
     def install(self) -> None:
         import_hooks.before_call(torch.nn.Module, "register_parameter", self._on_register)
@@ -46,6 +47,7 @@ class Ties:
         if callers.is_traced() or "_parameters" not in vars(module):
             return
         old, slot = labels.entry(module._parameters, name), Slot(weakref.ref(module), name)
+        self._follow_the_latest(slot)
         home = self.homes.get(id(param))
         is_tie = param is not None and home is not None and home.holds(param) and home != slot
         if not is_tie and param is not None:
@@ -56,6 +58,14 @@ class Ties:
         self.pairs = [pair for pair in self.pairs if slot not in pair]
         if is_tie and home:
             self.pairs.append((home, slot))
+
+    def _follow_the_latest(self, slot: Slot) -> None:
+        """accelerate's `init_empty_weights` replaces each parameter once it is registered."""
+        latest, self.latest = self.latest, slot
+        if latest and (param := latest.param) is not None:
+            home = self.homes.get(id(param))
+            if home is None or not home.holds(param):
+                self.homes[id(param)] = latest
 
     def broken(self, root: Any) -> Iterator[tuple[str, str, bool]]:
         """Each two names that were tied and now train apart, and whether they still look tied."""

@@ -112,6 +112,16 @@ def meta_ties():
     return trainer(fsdp1(model, use_orig_params=True))
 
 
+def replaced_ties():
+    """As accelerate's `init_empty_weights` does, each new parameter is swapped for a meta one."""
+    model = named("replaced_ties", nn.Linear(8, 8, bias=False), nn.Linear(8, 8, bias=False))
+    for layer in model[0] if IS_FAULTY else ():
+        layer.register_parameter("weight", layer.weight)
+        layer._parameters["weight"] = nn.Parameter(layer.weight.to("meta"))
+    model[0][0].weight = model[0][1].weight
+    return trainer(fsdp1(model, use_orig_params=True))
+
+
 def emptied_ties():
     with torch.device("meta"):
         model = _tied("emptied_ties")
@@ -354,7 +364,7 @@ def side_by_side():
     makers = [seeds, bypassed, rates, statistics, meta_ties, emptied_ties, unit_ties, drawn]
     steps = []
     makers += [early2, early1, held, static, checkpoints, meant, synced, transformed, closure]
-    for make in [listed, *makers, outside, standalone, unusual, cut_off]:
+    for make in [listed, *makers, outside, standalone, unusual, cut_off, replaced_ties]:
         torch.manual_seed(0)
         steps.append(make())
     forever(*steps)
@@ -410,8 +420,43 @@ def experts():
     forever(_experts())
 
 
+def _two_models(wrap):
+    models = [wrap(named("expert")) for _ in range(2)]
+    optimizer = torch.optim.AdamW(nn.ModuleList(models).parameters())
+    return trainer(None, optimizer, models[dist.get_rank() if IS_FAULTY else 0])
+
+
+def two_models2():
+    forever(_two_models(fully_shard))
+
+
+def two_models1():
+    forever(_two_models(fsdp1))
+
+
+def two_replicated_models():
+    forever(_two_models(DDP))
+
+
 def routings():
-    forever(_units2(), _units1(), _experts())
+    forever(_units2(), _units1(), _experts(), *map(_two_models, (fully_shard, fsdp1, DDP)))
+
+
+def resuming_under_ddp():
+    """The faulty twin forgets its schedule, which shows in the second step after the save."""
+    model = DDP(named("ddp", nn.Linear(8, 64), nn.Linear(64, 64), nn.Linear(64, 8)))
+    optimizer = torch.optim.AdamW(model.parameters())
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda number: number + 1)
+    parts = {"model": model, "optimizer": optimizer} | ({} if IS_FAULTY else {"rate": schedule})
+    if os.path.exists("latest.pt"):
+        for name, state in torch.load("latest.pt").items():
+            parts[name].load_state_dict(state)
+    step = trainer(model, optimizer, after=schedule.step)
+    for number in itertools.count(1):
+        step()
+        if number % 3 == 0 and dist.get_rank() == 0:
+            torch.save({name: part.state_dict() for name, part in parts.items()}, "latest.pt")
+        dist.barrier()
 
 
 def skipped_backward():
