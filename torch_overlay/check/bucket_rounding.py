@@ -17,6 +17,7 @@ REMARK = (
     "tensors: DDP rounds otherwise in a job's first step"
 )
 _LOADED, _GRADIENT, _WEIGHT, _ = KINDS
+_CANCELLED = 32  # roundings of the largest gradient
 
 
 def may_show(resumed: Trial, whole: Trial) -> bool:
@@ -28,7 +29,9 @@ def may_show(resumed: Trial, whole: Trial) -> bool:
 def beyond(found: list[Difference], resumed: Trial, whole: Trial) -> list[Difference]:
     """Later steps are judged by most tensors, since rounding soon rules one that is only noise."""
     first = (resumed.saved_after or 0) + 1
+    drowned = _drowned(found, whole, first)
     large = {each for each in found if _is_large(each, resumed, whole)}
+    large = {each for each in large if each.parameter not in drowned}
     places = {Spot(d.step, str(d.kind), d.rank or 0, str(d.parameter)) for d in large}
     shares = defaultdict(list)
     for spot in whole.tensors:
@@ -41,6 +44,23 @@ def beyond(found: list[Difference], resumed: Trial, whole: Trial) -> list[Differ
         return each in large and (each.step == first or is_common)
 
     return list(filter(counts, found))
+
+
+def _drowned(found: list[Difference], whole: Trial, step: int) -> set[str]:
+    """Whose gradients cancel between the ranks, as a bias's does before SyncBatchNorm."""
+    gradients = {
+        (spot.rank, spot.parameter): summary
+        for spot, summary in whole.tensors.items()
+        if (spot.step, spot.kind) == (step, _GRADIENT)
+    }
+    largest = max((each.norm for each in gradients.values()), default=0)
+    names = set()
+    for each in found:
+        own = gradients.get((each.rank or 0, str(each.parameter)))
+        is_off = (each.step, each.kind) == (step, _GRADIENT) and each.relative is not None
+        if own and is_off and own.norm <= _CANCELLED * own.precision * largest:
+            names.add(str(each.parameter))
+    return names
 
 
 def _is_large(found: Difference, resumed: Trial, whole: Trial) -> bool:

@@ -27,3 +27,8 @@ def test_the_rounding_of_new_buckets_is_no_inexact_resume(check):
     findings = check("--resume", *job("resuming_under_ddp", 4))["findings"]
     assert {(each["kind"], each["step"]) for each in findings} == {("resume-differs", 5)}
     assert "schedule" in findings[0]["advice"]
+
+
+def test_a_tie_that_a_pipeline_cuts_is_said_to_be_unseen(check):
+    found = check("--waive", "replicas-apart", *job("stages"))
+    assert found["code"] == 0 and any("another stage" in text for text in found["not_seen"])

@@ -51,7 +51,7 @@ EXPECTED = [
     ("replicas-apart", linear("rates.0"), EVERY_RANK, "same learning rate"),
     ("replicas-apart", [f"statistics.1.running_{n}" for n in ("mean", "var")], EVERY_RANK, "Sync"),
     ("ties-broken", [f"{n}_ties.1.weight" for n in ("meta", "emptied", "unit")], EVERY_RANK, "Tie"),
-    ("ties-broken", ["replaced_ties.0.weight"], EVERY_RANK, "Tie"),
+    ("ties-broken", ["replaced_ties.0.weight", "restored_ties.1.weight"], EVERY_RANK, "Tie"),
     ("shards-alike", ["drawn.0.weight"], EVERY_RANK, "another seed"),
     ("not-updated", both_layers("early2"), EVERY_RANK, "Build the opt"),
     ("not-updated", ["early1.0.weight"], [0, 1], "Build the optimizer"),  # as FSDP1 cuts them

@@ -20,6 +20,11 @@ _FEWEST = 8  # values in a shard, below which two may be equal by design
 _LONGEST = 256  # entries of a container that are looked at, since it may be data
 _TORCHS_OWN = frozenset(vars(torch.nn.Module()))
 
+_CUT_TIE = (
+    "whether {} stays equal to the weight that it was tied to. If that is in another stage of a "
+    "pipeline, the job must add up their gradients itself"
+)
+
 
 class ModelSurvey:
     def __init__(
@@ -143,6 +148,8 @@ class ModelSurvey:
             if root is None:
                 continue
             untied += self.ties.broken(root)
+            for name in self.ties.cut_by_a_pipeline(root):
+                self.note("unwatched", why=_CUT_TIE.format(name))
             left_out += [param for _, param in _parameters(root) if id(param) not in ids]
         strays, sizes = {}, []
         for param in left_out:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -42,30 +43,52 @@ class Ties:
 
     def install(self) -> None:
         import_hooks.before_call(torch.nn.Module, "register_parameter", self._on_register)
+        import_hooks.after_call(torch.nn.Module, "_apply", self._on_conversion)
+
+    def _on_conversion(self, result: Any, module: Any, /, *args: Any, **kwargs: Any) -> None:
+        """`to_empty` and a move to the meta device put new parameters in place unregistered."""
+        if not callers.is_traced():
+            for name in module._parameters.keys():  # noqa: SIM118 - a scripted module's table
+                self._settle(Slot(weakref.ref(module), name))
 
     def _on_register(self, module: Any, name: str, param: Any) -> None:
         if callers.is_traced() or "_parameters" not in vars(module):
             return
         old, slot = labels.entry(module._parameters, name), Slot(weakref.ref(module), name)
-        self._follow_the_latest(slot)
+        # accelerate's `init_empty_weights` replaces each parameter once it is registered.
+        for each in (self.latest, *(one for pair in self.pairs if slot in pair for one in pair)):
+            if each:
+                self._settle(each)
+        self.latest = slot
         home = self.homes.get(id(param))
         is_tie = param is not None and home is not None and home.holds(param) and home != slot
         if not is_tie and param is not None:
             self.homes[id(param)] = slot
         is_tied = any(slot in pair for pair in self.pairs)
-        if old is param or not (is_tie or is_tied) or not _is_the_jobs_choice(old, is_tie=is_tie):
+        if old is param or not (is_tie or is_tied):
+            return
+        if not _is_the_jobs_choice(old, param, is_tie=is_tie):
             return
         self.pairs = [pair for pair in self.pairs if slot not in pair]
         if is_tie and home:
             self.pairs.append((home, slot))
 
-    def _follow_the_latest(self, slot: Slot) -> None:
-        """accelerate's `init_empty_weights` replaces each parameter once it is registered."""
-        latest, self.latest = self.latest, slot
-        if latest and (param := latest.param) is not None:
+    def _settle(self, slot: Slot) -> None:
+        """Makes it the home of what it holds, unless that has one."""
+        if (param := slot.param) is not None:
             home = self.homes.get(id(param))
             if home is None or not home.holds(param):
-                self.homes[id(param)] = latest
+                self.homes[id(param)] = slot
+
+    def cut_by_a_pipeline(self, root: Any) -> Iterator[str]:
+        """The trainable parameters whose twin is in no module of this model any more."""
+        if "torch.distributed.pipelining" not in sys.modules or not self.pairs:
+            return
+        prefixes = {id(module): prefix for prefix, module in labels.modules_in(root, "", set())}
+        for pair in self.pairs:
+            inside = [slot for slot in pair if id(slot.module()) in prefixes]
+            if len(inside) == 1 and getattr(inside[0].param, "requires_grad", False):
+                yield prefixes[id(inside[0].module())] + inside[0].name
 
     def broken(self, root: Any) -> Iterator[tuple[str, str, bool]]:
         """Each two names that were tied and now train apart, and whether they still look tied."""
@@ -87,13 +110,14 @@ def _tied_across_units(owners: dict[_Key, tuple[Any, int]]) -> Iterator[tuple[_K
             yield homes[id(param)], key
 
 
-def _is_the_jobs_choice(old: Any, *, is_tie: bool) -> bool:
+def _is_the_jobs_choice(old: Any, new: Any, *, is_tie: bool) -> bool:
     """As opposed to a side effect of sharding, of loading, or of leaving the meta device."""
     stack = [each for each in callers.frames() if each.f_code.co_name != "__setattr__"]
     if callers.is_in(stack[0], "") or any(callers.is_in(f, "distributed/fsdp") for f in stack):
         return False
+    leaves_meta = old is not None and old.is_meta and not getattr(new, "is_meta", False)
     # A library that loads weights decides from the checkpoint whether they are tied.
-    return is_tie or old is None or not old.is_meta or callers.is_installed(stack[0])
+    return is_tie or not leaves_meta or callers.is_installed(stack[0])
 
 
 def _owners(root: Any) -> dict[_Key, tuple[Any, int]]:

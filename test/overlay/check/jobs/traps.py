@@ -14,9 +14,10 @@ import ranks
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+import torch.distributed.nn
 from ranks import IS_FAULTY
 from torch import nn
-from torch.distributed import fsdp
+from torch.distributed import fsdp, pipelining
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -130,6 +131,26 @@ def emptied_ties():
     if not IS_FAULTY:
         model[0][1].weight = model[0][0].weight
     return trainer(fsdp1(model))
+
+
+def restored_ties():
+    with torch.device("meta"):
+        model = _tied("restored_ties")
+    for param in model.to_empty(device="cpu").parameters():
+        nn.init.normal_(param)
+    model[0][1].weight = model[0][0].weight
+    if IS_FAULTY:
+        fully_shard(model[0][0])
+    return trainer(fully_shard(model))
+
+
+def untied_on_meta():
+    with torch.device("meta"):
+        model = _tied("untied_on_meta")
+        model[0][1].weight = nn.Parameter(torch.empty(8, 8))
+    for param in model.to_empty(device="cpu").parameters():
+        nn.init.normal_(param)
+    return trainer(DDP(model))
 
 
 def unit_ties():
@@ -364,7 +385,8 @@ def side_by_side():
     makers = [seeds, bypassed, rates, statistics, meta_ties, emptied_ties, unit_ties, drawn]
     steps = []
     makers += [early2, early1, held, static, checkpoints, meant, synced, transformed, closure]
-    for make in [listed, *makers, outside, standalone, unusual, cut_off, replaced_ties]:
+    later = [outside, standalone, unusual, cut_off, replaced_ties, restored_ties, untied_on_meta]
+    for make in [listed, *makers, *later]:
         torch.manual_seed(0)
         steps.append(make())
     forever(*steps)
@@ -442,9 +464,29 @@ def routings():
     forever(_units2(), _units1(), _experts(), *map(_two_models, (fully_shard, fsdp1, DDP)))
 
 
+class Centred(nn.Module):
+    """As with SyncBatchNorm, the ranks' gradients of the bias before it cancel."""
+
+    def forward(self, x):
+        mean = torch.distributed.nn.all_reduce(x.mean(0)) / dist.get_world_size()
+        return (x - mean).tanh()
+
+
+def stages():
+    """A tied model is split by hand."""
+    model = _tied("stages")
+    del model[0][1 - dist.get_rank()]
+    stage = pipelining.PipelineStage(model, dist.get_rank(), 2, torch.device("cpu"))
+    schedule = pipelining.ScheduleGPipe(stage, 2, loss_fn=nn.MSELoss())
+    optimizer = torch.optim.SGD(model.parameters())
+    while True:
+        schedule.step(target=batch()) if dist.get_rank() else schedule.step(batch())
+        optimizer.step()
+
+
 def resuming_under_ddp():
     """The faulty twin forgets its schedule, which shows in the second step after the save."""
-    model = DDP(named("ddp", nn.Linear(8, 64), nn.Linear(64, 64), nn.Linear(64, 8)))
+    model = DDP(named("ddp", nn.Linear(8, 64), Centred(), nn.Linear(64, 64), nn.Linear(64, 8)))
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda number: number + 1)
     parts = {"model": model, "optimizer": optimizer} | ({} if IS_FAULTY else {"rate": schedule})
