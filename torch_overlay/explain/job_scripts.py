@@ -3,6 +3,7 @@
 import ast
 import re
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -15,13 +16,14 @@ _OTHER_CONTAINER = re.compile(
     r"SimpleNamespace|UserDict|UserList|deque|TensorDict|BatchFeature"
     r"|\battrs?\.|pydantic|torch_geometric"
 )
+_IN_PLACE = re.compile(r"[-+*]=|\.(add|mul|sub|relu)_\(")
 
 
 @lru_cache(maxsize=32)
 def evidence_in(path: str) -> str:
-    """Without comments, and without the kinds of container that no module of it outputs.
+    """Without comments, and without the containers and in-place changes that no module makes.
 
-    Nearly every script has one for its settings, which says nothing about an error.
+    Nearly every script has settings and a running loss, which say nothing about an error.
     """
     with suppress(OSError, ValueError):
         if Path(path).is_file() and Path(path).stat().st_size <= _LARGEST:
@@ -32,6 +34,8 @@ def evidence_in(path: str) -> str:
                 text = _DATACLASS.sub("", text)
             if not in_forwards & _other_containers(nodes):
                 text = _OTHER_CONTAINER.sub("", text)
+            if not _changes_in_a_forward(nodes):
+                text = _IN_PLACE.sub(" ", text)
             return text
     return ""
 
@@ -49,16 +53,25 @@ def _classes(nodes: list[ast.AST]) -> list[ast.ClassDef]:
     return [node for node in nodes if isinstance(node, ast.ClassDef)]
 
 
+def _forwards(nodes: list[ast.AST]) -> Iterator[tuple[ast.ClassDef, ast.FunctionDef]]:
+    for each in _classes(nodes):
+        for method in each.body:
+            if isinstance(method, ast.FunctionDef) and method.name == "forward":
+                yield each, method
+
+
 def _calls_of_modules(nodes: list[ast.AST]) -> tuple[set[str], set[str]]:
     """The names that a forward calls, and those that any method of its class does."""
     in_forwards: set[str] = set()
     in_modules: set[str] = set()
-    for each in _classes(nodes):
-        for method in each.body:
-            if isinstance(method, ast.FunctionDef) and method.name == "forward":
-                in_forwards |= _called_in(method)
-                in_modules |= _called_in(each)
+    for module, forward in _forwards(nodes):
+        in_forwards |= _called_in(forward)
+        in_modules |= _called_in(module)
     return in_forwards, in_modules
+
+
+def _changes_in_a_forward(nodes: list[ast.AST]) -> bool:
+    return any(_IN_PLACE.search(ast.unparse(forward)) for _, forward in _forwards(nodes))
 
 
 def _outputs_a_dataclass(nodes: list[ast.AST], in_forwards: set[str], in_modules: set[str]) -> bool:

@@ -219,6 +219,18 @@ def test_a_script_can_single_out_another_container(tmp_path):
     assert found.singled_out.fix.name == "fsdp2-container-outputs"
 
 
+@pytest.mark.parametrize(
+    ("forward", "chosen"), [("return x", None), ("x += y", "fsdp2-view-outputs")]
+)
+def test_only_a_change_in_a_forward_singles_out_a_view(tmp_path, forward, chosen):
+    script = "fully_shard(model)\ntotal += loss.item()\n" + MODULE.format(forward, "...")
+    (tmp_path / "train.py").write_text(script)
+    warning = "state.py:1: UserWarning: FSDP2 returned a view tensor, so avoid `x += y`"
+    log = f'{warning}\nTraceback:\n  File "{tmp_path}/train.py", line 1, in main\n{STORAGE}\n'
+    found = explained(log).singled_out
+    assert (found and found.fix.name) == chosen
+
+
 def test_a_gradient_of_another_dtype_singles_out_no_fix():
     message = "RuntimeError: attempting to assign a gradient with dtype 'float' to a tensor"
     found = explained("\n".join(traceback("_fsdp_collectives.py", "foreach_reduce", message)))
