@@ -286,7 +286,7 @@ def _failure(trial: Trial, orders: Orders, ending: str, error: LogEntry | None) 
     if not ending:
         return ""
     has_steps = trial.length >= orders.steps and orders.goal == settings.STEPS
-    if has_steps and not trial.idle and ending.startswith("exit"):
+    if has_steps and trial.is_done and not trial.idle and ending.startswith("exit"):
         return ""
     if ending != _ENDED:
         return error.headline if error and ending.startswith("exit") else ending
@@ -304,12 +304,11 @@ def _shortfall(trial: Trial, orders: Orders) -> str:
     """What a run lacks whose command returned 0."""
     if orders.is_resumed and not trial.length:
         return _NO_STEP
-    if orders.is_resumed or (trial.saved_after and orders.goal != settings.STEPS):
-        # A job may save shortly before its last step.
-        return f"it was killed after {trial.length} step(s)" if trial.is_cut_off else ""
-    if 0 < trial.length < orders.steps:
+    # A job may save shortly before its last step.
+    may_be_short = orders.is_resumed or (trial.saved_after and orders.goal != settings.STEPS)
+    if not may_be_short and 0 < trial.length < orders.steps:
         return f"it ended after {trial.length} of {orders.steps} steps: if rightly, lower --steps"
-    return ""
+    return f"it was killed after {trial.length} step(s)" if trial.is_cut_off else ""
 
 
 def _first_error(log: Path, start: int, fatal: set[str]) -> LogEntry | None:

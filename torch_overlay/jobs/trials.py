@@ -66,6 +66,7 @@ class Trial:
     saved_weights: dict[tuple[int, str], Summary] = field(default_factory=dict)  # of its savers
     is_resumed: bool = False  # the steps after that save are those of a second start
     notes: tuple[Note, ...] = ()
+    is_done: bool = False  # every rank that took steps got to the end of its last
     is_cut_off: bool = False  # a rank that took steps neither had enough, nor ended by itself
     has_crashed: bool = False  # a Python of the job ended with an error
     has_ended: bool = False  # its command returned before it could be stopped
@@ -143,7 +144,8 @@ def read(records: Records, label: str, fixes: tuple[str, ...]) -> Trial:
         memory.append(record["memory"])
     later = [(before, now) for before, now in pairwise(ends) if before[0] == now[0]]
     saves = sorted((save["step"], save["path"]) for _, save in of_kind(records, "save"))
-    through = {rank for kind in ("done", "ended") for (rank,), _ in of_kind(records, kind)}
+    stepping = {rank for rank, count in steps.items() if count}
+    done, ended = ({rank for (rank,), _ in of_kind(records, kind)} for kind in ("done", "ended"))
     return Trial(
         label,
         fixes,
@@ -161,7 +163,8 @@ def read(records: Records, label: str, fixes: tuple[str, ...]) -> Trial:
         saved_to=saves[0][1] if saves else "",
         saved_weights=_saved_weights(records, saves[0][0]) if saves else {},
         notes=tuple(Note(**note) for _, note in of_kind(records, "note")),
-        is_cut_off=any(count and rank not in through for rank, count in steps.items()),
+        is_done=stepping <= done,
+        is_cut_off=not stepping <= done | ended,
         has_crashed=any(of_kind(records, "crashed")),
     )
 

@@ -62,6 +62,16 @@ def test_an_optimizer_that_one_rank_trains_is_not_idle(single):
     assert single("one_rank_gets_zeros", "--step-limit", 5)["verdict"] == "same"
 
 
+def test_a_rank_with_no_part_of_an_idle_optimizer_does_not_vouch_for_it(single):
+    found = single("one_rank_holds_nothing", "--step-limit", 5)
+    assert found["verdict"] == "inconclusive" and "Adam of" in found["reason"]
+
+
+def test_a_crash_between_the_last_steps_of_two_optimizers(single):
+    found = single("crash_between_optimizers")
+    assert [run["error"] for run in found["runs"]] == ["ValueError: in the last step"] * 2
+
+
 def test_what_only_looks_like_a_load_or_an_evaluation(single):
     assert single("frozen_teacher")["not_reached"] == ["save", "load", "evaluation"]
 

@@ -237,7 +237,8 @@ class Recording:
         age = self.optimizers.get(optimizer)
         if age and not age.has_trained and "weight" in tensors:
             age.note_a_step(tensors)
-            record["trained"] = self.idle.in_words(optimizer) if age.has_trained else ""
+            if age.has_trained and tensors["weight"]:  # a rank with no part of them cannot tell
+                record["trained"] = self.idle.in_words(optimizer)
         self.orders.write(f"step-{self.rank}-{self.step}-{self.calls}", record)
         self.seconds = 0.0
         if self.stepping:

@@ -59,6 +59,27 @@ def one_rank_gets_zeros():
         step(rank)
 
 
+def one_rank_holds_nothing():
+    """As under FSDP, the second rank has no row of a head. That has yet to get a loss."""
+    store, rank = f"file://{os.path.abspath('store')}", int(os.fork() == 0)
+    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+    (*_, step), head = trainer(), nn.Linear(4, 1 - rank)
+    optimizer = torch.optim.Adam(head.parameters())
+    while True:
+        torch.distributed.barrier()
+        step()
+        optimizer.step()
+
+
+def crash_between_optimizers():
+    (*_, first), (*_, second) = trainer(), trainer()
+    for number in itertools.count(1):
+        first()
+        if number == 3:
+            raise ValueError("in the last step")
+        second()
+
+
 def frozen_teacher():
     """Neither its mode nor an optimizer's own empty state is an evaluation or a load."""
     (_, optimizer, step), teacher = trainer(torch.optim.Adam), nn.Linear(4, 4).requires_grad_(False)
