@@ -26,8 +26,9 @@ _HEAD = '''\
 FIXES: dict[str, dict[str, str]] = {
 '''
 _STOCK_HEAD = '''\
-"""Each file that a fix changes, as each release has it. `scripts/record-releases` writes this.
+"""Each file that a fix reads, as each release has it. `scripts/record-releases` writes this.
 
+After its checksum comes a bit for each release that has it.
 A file that is missing here is searched for our lines, which takes longer.
 """
 
@@ -97,8 +98,13 @@ def render(traces: dict[str, Traces]) -> str:
 
 def render_stock(catalogs: list[Catalog]) -> str:
     paths = {path for catalog in catalogs for fix in catalog.fixes for path in fix.paths}
-    contents = (source_check.stock(release).read(p) for release in versions.RELEASES for p in paths)
-    words = {checksum(content) for content in contents if content is not None}
+    paths.update(*(fix.probed_paths for fix in catalogs[-1].fixes))
+    releases: dict[str, int] = defaultdict(int)
+    for bit, release in enumerate(versions.RELEASES):
+        for content in map(source_check.stock(release).read, paths):
+            if content is not None:
+                releases[checksum(content)] |= 1 << bit
+    words = [f"{name}:{bits:x}" for name, bits in releases.items()]
     return f'{_STOCK_HEAD}CHECKSUMS = """\n{textwrap.fill(" ".join(sorted(words)), 100)}\n"""\n'
 
 

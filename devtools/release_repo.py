@@ -13,7 +13,7 @@ IDENTITY = {"user.name": "Release Engineer", "user.email": "engineer@example.inv
 def catalog_paths() -> set[str]:
     """Every file that the planner may read."""
     fixes = catalog.load().fixes
-    probed = {probe.path for fix in fixes for probe in (*fix.feature, *fix.fixed)}
+    probed = {path for fix in fixes for path in fix.probed_paths}
     patched = {path for fix in fixes for path in fix.paths}
     once_patched = {path for fix in released.FIXES.values() for path in fix["paths"].split()}
     return {"torch/__init__.py", *probed, *patched, *once_patched}

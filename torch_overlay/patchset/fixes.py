@@ -157,6 +157,7 @@ class Fix:
     silent: bool = False  # whether the fault can give a wrong result and no error
     crashes: tuple[Crash, ...] = ()
     own: bool = False  # the user's, from `--patches`
+    confirm: tuple[Probe, ...] = ()  # the other parts of upstream's cure
 
     @property
     def is_safe(self) -> bool:
@@ -174,6 +175,10 @@ class Fix:
     def paths(self) -> set[str]:
         """Every file that it changes on some release."""
         return {path for patch in self.series for variant in patch for path in variant.paths}
+
+    @property
+    def probed_paths(self) -> set[str]:
+        return {probe.path for probe in (*self.feature, *self.fixed, *self.confirm)}
 
     @property
     def origin(self) -> str:

@@ -129,7 +129,7 @@ def _describe(
     if table.get("format", 1) not in range(1, FORMAT + 1):
         raise ValueError(f"format {table['format']!r} needs a newer torch-overlay")
     lists = dict.fromkeys(
-        ("requires", "guards", "reports", "proof", "feature", "fixed", "crash"), list
+        ("requires", "guards", "reports", "proof", "feature", "fixed", "confirm", "crash"), list
     )
     optional = {
         "format": int,
@@ -169,6 +169,7 @@ def _describe(
         upstream=Upstream(**upstream) if upstream else None,
         feature=tuple(_probe(entry, "[[feature]]") for entry in table.get("feature", [])),
         fixed=tuple(_probe(entry, "[[fixed]]") for entry in table.get("fixed", [])),
+        confirm=tuple(_probe(entry, "[[confirm]]") for entry in table.get("confirm", [])),
         proofs=tuple(_proof(entry, folder) for entry in table.get("proof", [])),
         guards=_tests(_strings(table, "guards"), folder),
         folder=folder,
@@ -205,7 +206,8 @@ def _strings(table: dict[str, Any], key: str) -> tuple[str, ...]:
 
 def check_patterns(fix: Fix) -> None:
     """For users' fixes. Compiling all of ours, which the tests check, would slow each command."""
-    probed = (p for probe in (*fix.feature, *fix.fixed) for p in (probe.contains, probe.lacks))
+    probes = (*fix.feature, *fix.fixed, *fix.confirm)
+    probed = (p for probe in probes for p in (probe.contains, probe.lacks))
     logged = (p for c in fix.crashes for p in (c.message, *c.through, *c.hints, *c.unless))
     for pattern in filter(None, (*probed, *logged, *(proof.symptom for proof in fix.proofs))):
         try:

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from torch_overlay.patchset.diffs import Edit, FileDiff, split_lines
 from torch_overlay.patchset.fixes import Probe, Variant
-from torch_overlay.planning import code, hunk_search, imports, sites
+from torch_overlay.planning import code, hunk_search, imports, kept_lines, sites
 from torch_overlay.planning.file_patcher import plain
 from torch_overlay.planning.sites import Form, Site, literal, squeezed
 from torch_overlay.planning.trees import Tree
@@ -90,6 +90,16 @@ def has_hunks_of(tree: Tree, variant: Variant) -> bool:
 
 def has_part_of(tree: Tree, variant: Variant) -> bool:
     return any(site.edit.new.strip() and site.is_made() for site in _sites(tree, variant))
+
+
+def has_removed_lines(tree: Tree, variant: Variant) -> bool:
+    """Whether lines that it removes still stand at their place, as after keeping both sides."""
+    for diff in variant.diffs:
+        text = plain(tree.read(diff.path) or b"")
+        for hunk in (hunk for hunk in diff.hunks if hunk.removes):
+            if any(kept_lines.are_in(text, hunk, edit) for edit in hunk.edits):
+                return True
+    return False
 
 
 def has_gap(tree: Tree, variant: Variant) -> bool:

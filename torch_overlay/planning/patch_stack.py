@@ -112,6 +112,8 @@ def _taken_off(
     # Where it also goes on, the patched lines are only those of a sibling function.
     if _fits_exactly(tree, variant) or name_problem(tree, variant, variants):
         return None
+    if detection.has_removed_lines(tree, variant):
+        return None
     if len(variants) > 1 and _is_a_part(tree, variant, variants):
         return None
     # Putting the patch on again must lead back here.
@@ -202,6 +204,12 @@ def best(
     if not off and name_problem(ChangedTree(tree, changes), contest.winner, variants):
         return None
     return contest.winner, changes
+
+
+def meant_for(tree: Tree, variants: Sequence[Variant]) -> Variant | None:
+    """The variant that fits best, or that only a vendor's edit keeps from that."""
+    contest = _Contest(tree, variants, (), off=False)
+    return contest.near_miss() or contest.winner
 
 
 class _Contest:

@@ -10,7 +10,7 @@ from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import withdrawn
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import code, detection, disabled_lines, revisions
+from torch_overlay.planning import code, detection, disabled_lines, faulty_code, revisions
 from torch_overlay.planning.file_patcher import Misfit, plain
 from torch_overlay.planning.names import left_over
 from torch_overlay.planning.patch_stack import Key, PatchStack, peel, preferred, stacked
@@ -212,6 +212,8 @@ class _Planner:
         there = {n: self._there((fix.name, n), patch) for n, patch in enumerate(patches)}
         on = {n: found for n, found in there.items() if found}
         self.stack.on |= {(fix.name, n): variant for n, (variant, _) in on.items()}
+        if carried := self._carried_over(fix, patches, on):
+            return carried
         if self._has_stray_words(fix, patches, on):
             return self._altered(fix, patches, on)
         if on and len(on) == len(patches):
@@ -223,6 +225,9 @@ class _Planner:
             # See Note [Whole or not at all].
             if self.remnants.is_half_made(fix):
                 return self._altered(fix, patches, on)
+            if doubt := self._doubt_of(fix, probed):
+                nearest = self.remnants.nearest(patches[0])
+                return Status(fix, State.CONFLICT, (nearest,), doubt)
             is_edited = probed is State.UPSTREAM and self.remnants.has_part_of(fix)
             return Status(fix, probed, edited=is_edited)
         if not patches:
@@ -244,6 +249,19 @@ class _Planner:
             earlier.append(self.applied.get(key, variants[0]))
         return None
 
+    def _carried_over(self, fix: Fix, patches: list[list[Variant]], on: _Found) -> Status | None:
+        """No other variant may go on top of one that was written for another release."""
+        for index, variants in enumerate(patches):
+            if index not in on and (found := self.remnants.of_another_release(variants)):
+                there, meant = found
+                detail = (
+                    f"{there.diffs[0].path}: it has the patch for torch {there.name}, and needs "
+                    f"that for {meant.name}. On a branch, run `backport --refresh`"
+                )
+                earlier = (on[n][0] if n in on else patches[n][0] for n in range(index))
+                return Status(fix, State.CONFLICT, (*earlier, meant), detail, edited=True)
+        return None
+
     def _has_stray_words(self, fix: Fix, patches: list[list[Variant]], on: _Found) -> bool:
         """Whether the tree has comments of the fix's that no whole patch of it accounts for."""
         unvouched = (p for n, p in enumerate(patches) if (fix.name, n) not in self.vouched)
@@ -262,6 +280,13 @@ class _Planner:
         if fix.feature and not detection.any_matches(fix.feature, self.bare):
             return State.NOT_APPLICABLE
         return State.UPSTREAM if detection.any_matches(fix.fixed, self.bare) else None
+
+    def _doubt_of(self, fix: Fix, probed: State) -> str:
+        """See Note [A probe has not the last word]."""
+        if probed is State.NOT_APPLICABLE:
+            return faulty_code.doubt_of_absence(self.bare, fix)
+        doubt = faulty_code.doubt_of_cure(self.bare, fix)
+        return "" if doubt and self.remnants.in_any_layout(fix) else doubt
 
     def _there(self, key: Key, variants: list[Variant]) -> tuple[Variant, str] | None:
         if key in self.applied:

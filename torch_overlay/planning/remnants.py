@@ -11,7 +11,14 @@ from functools import cached_property
 
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import detection, file_patcher, hunk_search, patch_stack, sites
+from torch_overlay.planning import (
+    detection,
+    file_patcher,
+    hunk_search,
+    other_releases,
+    patch_stack,
+    sites,
+)
 from torch_overlay.planning.stock import is_stock
 from torch_overlay.planning.trees import Tree, version_of
 
@@ -25,9 +32,18 @@ class Remnants:
 
     def with_every_line(self, variants: Sequence[Variant]) -> Variant | None:
         """The variant whose edits are all there to the letter, among code that has changed."""
-        if self._is_stock(variants):
+        if self._is_stock(variants) or self.of_another_release(variants):
             return None
         return self._whole(variants, lambda variant: detection.has_lines_of(self._tree, variant))
+
+    def of_another_release(self, variants: Sequence[Variant]) -> tuple[Variant, Variant] | None:
+        """A variant whose edits are all there to the letter, and the one that the tree needs."""
+        if self._is_stock(variants):
+            return None
+        present = [each for each in variants if detection.has_lines_of(self._tree, each)]
+        there = max(present, key=self._resemblance, default=None)
+        meant = there and other_releases.meant_instead(self._tree, there, variants)
+        return (there, meant) if there and meant and meant not in present else None
 
     def in_any_layout(self, fix: Fix) -> list[Variant]:
         """For each patch, the variant whose code is all there. Empty unless each has one."""
@@ -120,7 +136,9 @@ class Remnants:
         for other in likelier:
             if detection.has_gap(self._tree, other) or self._has_more_of(other, found):
                 return None
-        return None if patch_stack.name_problem(self._tree, found, variants) else found
+        if patch_stack.name_problem(self._tree, found, variants):
+            return None
+        return None if detection.has_removed_lines(self._tree, found) else found
 
     def _has_more_of(self, other: Variant, found: Variant) -> bool:
         """Whether the tree has lines of the other variant in a file that the found one leaves."""

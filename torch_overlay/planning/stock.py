@@ -1,6 +1,7 @@
 """Whether a file is just as some release of torch has it."""
 
 import zlib
+from collections.abc import Iterable
 from functools import cache, lru_cache
 
 from torch_overlay.patchset import stock_files
@@ -10,12 +11,25 @@ def checksum(content: bytes) -> str:
     return f"{zlib.crc32(content):08x}"
 
 
-@lru_cache(maxsize=256)
 def is_stock(content: bytes | None) -> bool:
     """Nothing in the file is then ours, or a vendor's."""
-    return content is None or checksum(content) in _checksums()
+    return content is None or bool(_releases_with(content))
+
+
+def are_of_one_release(contents: Iterable[bytes | None]) -> bool:
+    """Whether some release has all of these files. A missing one says nothing."""
+    common = -1
+    for content in filter(None, contents):
+        common &= _releases_with(content)
+    return bool(common)
+
+
+@lru_cache(maxsize=256)
+def _releases_with(content: bytes) -> int:
+    return int(_checksums().get(checksum(content), "0"), 16)
 
 
 @cache
-def _checksums() -> set[str]:
-    return set(stock_files.CHECKSUMS.split())
+def _checksums() -> dict[str, str]:
+    words = stock_files.CHECKSUMS.replace(":", " ").split()
+    return dict(zip(words[::2], words[1::2], strict=True))

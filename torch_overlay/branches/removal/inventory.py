@@ -92,11 +92,7 @@ class Inventory:
         else:
             share = shares.of_commit(holding, self.catalog)
         # The fork may change its own part of the commit as it likes.
-        later = [each.delta for each in found.holdings[: found.holdings.index(holding)]]
-        is_whole = found.is_whole(holding, self.tree) or share.delta.in_torch.is_whole(
-            self.tree, later
-        )
-        is_whole = is_whole and not found.is_partial(holding, record, self.catalog, self.tree)
+        is_whole = found.holds_whole(holding, record, self.catalog, self.tree, share.delta)
         share = shares.without_edited_tests(share, self.tree)
         sides = self._merged_in(holding)
         return Held(

@@ -53,7 +53,8 @@ def of_commit(holding: Holding, catalog: Catalog) -> Share:
         is_adapted = any(change.new[path] != text for path, text in patched.new.items())
     else:
         strange = known.strange_files(code)
-        if commit_messages.RESOLVED in " ".join(holding.message.split()) and not holding.is_squash:
+        is_resolved = commit_messages.was_resolved(holding.message, holding.records[0].fix)
+        if is_resolved and not holding.is_squash:
             doubtful, strange = strange, known.strange_files(code, _variants(holding, catalog))
     tests, left = tests_of(holding, catalog)
     delta = Delta({**code.old, **tests.old}, {**code.new, **tests.new})

@@ -161,16 +161,18 @@ def _with_recorded_revisions(planned: Plan, tree: CommitTree | WorkTree, catalog
 def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, _Commits]:
     """For each patch that no patch file accounts for, its commits, if all are whole."""
     found = _ledger(tree)
-    exact = patch_stack.peel(tree, catalog)[1] if found.holdings else {}
+    if not found.holdings:
+        return {}
+    bare, exact = patch_stack.peel(tree, catalog)
     standing = {}
     for key, commits in _commits_by_patch(found, catalog, but=exact):
+        record = next(each for each in commits[0].records if each[:2] == key)
         if commits[0].delta.new:
-            is_whole = all(found.is_whole(each, tree) for each in commits)
-            record = next(each for each in commits[0].records if each[:2] == key)
-            is_whole = is_whole and not found.is_partial(commits[0], record, catalog, tree)
+            is_whole = found.holds_whole(commits[0], record, catalog, tree)
+            is_whole = is_whole and all(found.is_whole(each, tree) for each in commits[1:])
         else:
             is_whole = _is_untouched(tree, commits[0], catalog.get(key[0]))
-        if is_whole:
+        if is_whole and not ledger.is_for_another_release(record, catalog, bare):
             standing[key] = commits
     return standing
 

@@ -12,7 +12,14 @@ from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.commit_messages import REMOVAL_TRAILER, REVERTS, Record
 from torch_overlay.patchset.diffs import Edit, FileDiff, is_torch_path
 from torch_overlay.patchset.fixes import TRAILER, Variant
-from torch_overlay.planning import code, file_patcher, imports
+from torch_overlay.planning import (
+    code,
+    detection,
+    file_patcher,
+    imports,
+    kept_lines,
+    other_releases,
+)
 from torch_overlay.planning.trees import Changes, Tree
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import edit_places
@@ -103,11 +110,25 @@ class Ledger:
     holdings: tuple[Holding, ...]  # newest first
     taken_off: Mapping[str, str]  # for each fix that came off, the last commit that took it off
 
-    def is_whole(self, holding: Holding, tree: Tree) -> bool:
-        later = self.holdings[: self.holdings.index(holding)]
-        return holding.delta.in_torch.is_whole(tree, [each.delta for each in later])
+    def is_whole(self, holding: Holding, tree: Tree, share: Delta | None = None) -> bool:
+        """Whether the commit's change stands, or else that share of it."""
+        later = [each.delta for each in self.holdings[: self.holdings.index(holding)]]
+        changes = filter(None, (holding.delta, share))
+        return any(change.in_torch.is_whole(tree, later) for change in changes)
 
-    def is_partial(self, holding: Holding, record: Record, catalog: Catalog, tree: Tree) -> bool:
+    def holds_whole(
+        self,
+        holding: Holding,
+        record: Record,
+        catalog: Catalog,
+        tree: Tree,
+        share: Delta | None = None,
+    ) -> bool:
+        """Whether the commit has all of that patch, and the tree all of the commit."""
+        is_whole = self.is_whole(holding, tree, share)
+        return is_whole and not self._is_partial(holding, record, catalog, tree)
+
+    def _is_partial(self, holding: Holding, record: Record, catalog: Catalog, tree: Tree) -> bool:
         """Whether the commit has lost a hunk, as in a rebase that took the other side.
 
         Not so where the user has adapted the patch: at our own conflict, or in a follow-up.
@@ -117,9 +138,9 @@ class Ledger:
         of_patch = [h for h in self.holdings if any(r[:2] == record[:2] for r in h.records)]
         if self.built_on(of_patch[0], record):
             return False
-        series = catalog.get(record.fix).series if record.fix in catalog.names else ()
-        variants = series[record.place] if record.place < len(series) else ()
-        meant = [each for each in variants if record.revision in ("", each.revision)]
+        meant = [
+            each for each in _variants(record, catalog) if record.revision in ("", each.revision)
+        ]
         return bool(meant) and all(holding.delta.drops_part_of(each, tree) for each in meant)
 
     def built_on(self, holding: Holding, record: Record) -> list[Holding]:
@@ -130,6 +151,20 @@ class Ledger:
             if is_same and other.delta.in_torch.new and not _replaces(holding, record, other):
                 earlier.append(other)
         return earlier
+
+
+def is_for_another_release(record: Record, catalog: Catalog, tree: Tree) -> bool:
+    """Whether the tree needs another variant than the recorded one, as after a rebase."""
+    variants = _variants(record, catalog)
+    held = [each for each in variants if each.revision == record.revision]
+    if not record.revision:
+        held = [each for each in variants if detection.has_lines_of(tree, each)]
+    return bool(held) and all(other_releases.meant_instead(tree, each, variants) for each in held)
+
+
+def _variants(record: Record, catalog: Catalog) -> Sequence[Variant]:
+    series = catalog.get(record.fix).series if record.fix in catalog.names else ()
+    return series[record.place] if record.place < len(series) else ()
 
 
 def _replaces(holding: Holding, record: Record, earlier: Holding) -> bool:
@@ -222,7 +257,8 @@ def _lost_edits(diff: FileDiff, then: bytes, now: bytes) -> Iterator[Edit]:
     for hunk in diff.hunks:
         for edit, undoing in zip(hunk.edits, hunk.reversed.edits, strict=True):
             is_placed = imports.of_edit(edit) or edit_places.is_in_place(hunk, undoing, then, now)
-            if not is_placed or not is_kept(edit, then, now):
+            is_back = kept_lines.are_in(now, hunk, edit, then)
+            if not is_placed or is_back or not is_kept(edit, then, now):
                 yield edit
 
 
@@ -233,6 +269,8 @@ def is_kept(edit: Edit, then: bytes, now: bytes) -> bool:
     """Comments, layout and the order of imports may have changed."""
     if meaning := imports.of_edit(edit):
         return meaning.added & imports.bindings_in(then) <= imports.bindings_in(now)
+    if kept_lines.fill_a_gap(edit, then, now):
+        return False
     then, now = _squeezed(then), _squeezed(now)
     if new := code.squeezed(edit.new):
         return now.count(new) >= then.count(new)

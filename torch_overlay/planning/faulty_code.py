@@ -1,0 +1,108 @@
+"""Tells that a tree still has the code that a fix replaces, whatever the fix's probes say.
+
+Note [A probe has not the last word]
+A probe reads one line. A vendor may have reworded that line, or have taken just that part of
+upstream's cure. So a probe is believed only if the tree has no more of the unpatched code than the
+releases have for which it says the same. `patchset/probed_releases.py` holds how much that is.
+"""
+
+import zlib
+from collections.abc import Iterator
+
+from torch_overlay.patchset import probed_releases
+from torch_overlay.patchset.diffs import IMPORTS
+from torch_overlay.patchset.fixes import Fix, Variant
+from torch_overlay.planning import code, detection, kept_lines, sites
+from torch_overlay.planning.file_patcher import plain
+from torch_overlay.planning.sites import Site, squeezed
+from torch_overlay.planning.stock import are_of_one_release
+from torch_overlay.planning.trees import Tree
+
+_SHORTEST_LINE = 8
+_MOST = 66  # percent
+_IN_PART = "is not mended, though the tree has some of upstream's cure"
+
+
+def doubt_of_cure(tree: Tree, fix: Fix) -> str:
+    """Why the tree may lack a part of upstream's cure. Empty if nothing says so."""
+    for probe in fix.confirm:
+        if tree.read(probe.path) is not None and not detection.matches(probe, tree):
+            return f"{probe.path} {_IN_PART}"
+    if not _is_to_check(tree, fix):
+        return ""
+    usual = probed_releases.UNMENDED.get(fix.name, "").split()
+    for mark, where in unmended(tree, fix):
+        if mark not in usual:
+            return f"{where} {_IN_PART}"
+    return ""
+
+
+def doubt_of_absence(tree: Tree, fix: Fix) -> str:
+    """Why the tree may have the feature after all. Empty if nothing says so."""
+    if not _is_to_check(tree, fix):
+        return ""
+    if likeness(tree, fix) <= max(_MOST, probed_releases.LIKENESS[fix.name]):
+        return ""
+    path = next((p.path for p in fix.feature if tree.read(p.path)), fix.feature[0].path)
+    return f"{path}: it lacks what the fix looks for, though the tree has the code that it mends"
+
+
+def unmended(tree: Tree, fix: Fix) -> Iterator[tuple[str, str]]:
+    """A checksum for each sign that some edit has not been made, and the place of that edit."""
+    for diff in (diff for variant in _variants(fix) for diff in variant.diffs):
+        text = plain(tree.read(diff.path) or b"")
+        for hunk in diff.hunks if text else ():
+            for site in sites.of_hunk(text, hunk):
+                for sign in _signs(site):
+                    named = b"\0".join([sign, hunk.scope, site.edit.old, site.edit.new])
+                    where = f"{diff.path}: the code near line {hunk.old_start}"
+                    yield f"{zlib.crc32(named):08x}", where
+
+
+def likeness(tree: Tree, fix: Fix) -> int:
+    """The percentage of a variant's old lines that the tree has, for the variant with the most."""
+    best = 0
+    for variant in _variants(fix):
+        found: list[bool] = []
+        for diff in variant.diffs:
+            text = squeezed(plain(tree.read(diff.path) or b""))
+            for hunk in (hunk for hunk in diff.hunks if hunk.scope != IMPORTS):
+                found += [line in text for line in _telling(hunk.before)]
+        best = max(best, 100 * sum(found) // max(len(found), 1))
+    return best
+
+
+def _is_to_check(tree: Tree, fix: Fix) -> bool:
+    """Nothing is known of what the releases have of a user's fix."""
+    if fix.own or fix.name not in probed_releases.LIKENESS:
+        return False
+    return not are_of_one_release(map(tree.read, fix.paths | fix.probed_paths))
+
+
+def _signs(site: Site) -> Iterator[bytes]:
+    old, new = site.edit.old, site.edit.new
+    if squeezed(old) == squeezed(new):
+        return
+    if site.is_unmade(squeezed):
+        yield b"as it was"
+    function = squeezed(kept_lines.function_of(site.hunk, site.text))
+    if not site.is_made(squeezed) and _mostly_in(_telling(site.hunk.before), function):
+        yield b"not made"
+    if not squeezed(new) and _mostly_in(_telling(old), function):
+        yield b"not removed"
+    if kept_lines.are_in(site.text, site.hunk, site.edit):
+        yield b"reworded"
+
+
+def _mostly_in(lines: list[bytes], text: bytes) -> bool:
+    return 2 * sum(line in text for line in lines) > len(lines)
+
+
+def _telling(source: bytes) -> list[bytes]:
+    """The lines of code, squeezed, that do not stand just anywhere."""
+    lines = (squeezed(x) for x in code.only(source).splitlines() if b"import " not in x)
+    return [line for line in lines if len(line) >= _SHORTEST_LINE]
+
+
+def _variants(fix: Fix) -> Iterator[Variant]:
+    return (variant for patch in fix.series for variant in patch)
