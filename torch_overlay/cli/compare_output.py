@@ -167,8 +167,9 @@ def _findings(conclusion: Conclusion, trials: Sequence[Trial]) -> Iterator[str]:
                 f"first the {first.kind} of {first.parameter} at step {first.step}, "
                 f"between ranks {first.ranks[0]} and {first.ranks[1]}"
             )
-    if 0 < len(trials[1].steps) < trials[1].world:
-        ranks = ", ".join(map(str, sorted(trials[1].steps)))
+    stepping = sorted(rank for rank, count in trials[1].steps.items() if count)
+    if 0 < len(stepping) < trials[1].world:
+        ranks = ", ".join(map(str, stepping))
         yield f"this covers rank(s) {ranks} of {trials[1].world}"
 
 

@@ -16,6 +16,8 @@ _OTHER_CONTAINER = re.compile(
     r"SimpleNamespace|UserDict|UserList|deque|TensorDict|BatchFeature"
     r"|\battrs?\.|pydantic|torch_geometric"
 )
+_DICT = re.compile(r"Output|[dD]ict$")
+_QUOTED_CODE = re.compile(r"`[^`]* [^`]*`")
 _IN_PLACE = re.compile(r"[-+*]=|\.(add|mul|sub|relu)_\(")
 
 
@@ -38,6 +40,12 @@ def evidence_in(path: str) -> str:
                 text = _IN_PLACE.sub(" ", text)
             return text
     return ""
+
+
+def evidence_in_a_warning(message: str) -> str:
+    """Without its examples of code, and without libraries that merely have something to say."""
+    message = _QUOTED_CODE.sub("", message)
+    return message if "FSDP" in message else _OTHER_CONTAINER.sub("", message)
 
 
 def _nodes_of(source: bytes) -> list[ast.AST]:
@@ -105,6 +113,9 @@ def _called_in(node: ast.AST) -> set[str]:
 
 
 def _is_dataclass(node: ast.ClassDef) -> bool:
+    """But for one that is a dict too, as Hugging Face's outputs are. Stock torch sees into it."""
+    if any(_DICT.search(ast.unparse(base)) for base in node.bases):
+        return False
     return any(_DATACLASS.match(f"@{ast.unparse(each)}") for each in node.decorator_list)
 
 

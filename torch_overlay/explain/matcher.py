@@ -17,7 +17,6 @@ _KEPT = 8  # distinct errors for each crash, and scripts that are read
 _WARNINGS = 200
 _ENOUGH = 4  # hints and weight that single a fix out, where other causes give its error too
 _LIBRARY = re.compile(r"(site|dist)-packages/|/lib/python\d")
-_QUOTED_CODE = re.compile(r"`[^`]* [^`]*`")  # a warning's example, which is not the job's
 _STATES = {State.APPLIED: 1, State.UPSTREAM: 1, State.NOT_APPLICABLE: 2}  # the others come first
 
 
@@ -108,7 +107,7 @@ def explain(
 def _weigh(
     fix: Fix, state: State | None, crash: Crash, error: LogEntry, warnings: set[str]
 ) -> Suspect | None:
-    warned = [_QUOTED_CODE.sub("", each) for each in warnings]
+    warned = map(job_scripts.evidence_in_a_warning, warnings)
     evidence = "\n".join([_whole(error), _frames(error), *warned, *_scripts(error)])
     if any(re.search(pattern, evidence) for pattern in crash.unless):
         return None
