@@ -126,11 +126,13 @@ def _is_a_part(path: Sequence[str], depth: int) -> bool:
 def _dropped_keys(trial: Trial) -> Iterator[JobFinding]:
     """What the first start drops too comes from elsewhere, such as pretrained weights."""
     seen: dict[str, list[Note]] = defaultdict(list)
+    taken = set()  # by another part of the model
     for note in trial.notes_on("dropped"):
+        taken.update(note.content["taken"] if note.content["is_resumed"] else ())
         for key in note.content["keys"]:
             seen[key].append(note)
     for key, notes in seen.items():
-        if not all(note.content["is_resumed"] for note in notes):
+        if key in taken or not all(note.content["is_resumed"] for note in notes):
             continue
         ranks = tuple(sorted({note.rank for note in notes}))
         message = f"as the job resumes, load_state_dict at {notes[0].content['line']} drops a key"

@@ -53,7 +53,9 @@ def test_a_load_may_leave_out_a_whole_part(loaded, lacking, is_found):
 
 def test_only_keys_that_the_resumed_start_alone_drops_are_found():
     def dropped(*keys, is_resumed):
-        return Note("dropped", 0, 0, {"keys": keys, "line": "", "is_resumed": is_resumed})
+        return Note(
+            "dropped", 0, 0, {"keys": keys, "taken": [], "line": "", "is_resumed": is_resumed}
+        )
 
     notes = dropped("head", is_resumed=False), dropped("head", "adapter", is_resumed=True)
     found = checkpoint_faults.find(Trial("checked", notes=notes))

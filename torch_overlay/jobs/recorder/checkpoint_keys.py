@@ -74,10 +74,20 @@ class CheckpointKeys:
         checkpoint = _path(_variable("storage_reader"))
         self.note("load", checkpoint=checkpoint, unread=unread)
 
-    def _on_module_load(self, result: Any, /, *args: Any, **kwargs: Any) -> None:
-        if unexpected := getattr(result, "unexpected_keys", None):
-            line = callers.jobs_line()
-            self.note("dropped", keys=list(unexpected), line=line, is_resumed=self.is_resumed)
+    def _on_module_load(self, result: Any, module: Any, /, *args: Any, **kwargs: Any) -> None:
+        """torchtitan hands each part of a model the whole state, with the optimizer's and more."""
+        if not (unexpected := getattr(result, "unexpected_keys", None)):
+            return
+        given = args[0] if args else kwargs.get("state_dict", {})
+        # FSDP1 and other wrappers rename keys, so one may not be in what was given.
+        keys = [key for key in unexpected if key not in given or _may_be_a_weight(given[key])]
+        taken = sorted(set(map(str, given)).difference(unexpected))
+        line = callers.jobs_line()
+        self.note("dropped", keys=keys, taken=taken, line=line, is_resumed=self.is_resumed)
+
+
+def _may_be_a_weight(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) or _is_sharded(value)
 
 
 def _variable(name: str) -> Any:

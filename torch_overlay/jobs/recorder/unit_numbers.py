@@ -20,7 +20,8 @@ class UnitNumbers:
         self.made: Counter[tuple[int, ...]] = Counter()
 
     def install(self) -> None:
-        import_hooks.after_call(DistributedDataParallel, "__init__", self._on_unit)
+        # Not its constructor, which looks at who calls it on the simulated device.
+        import_hooks.after_call(DistributedDataParallel, "_ddp_init_helper", self._on_unit)
         import_hooks.after("torch.distributed.fsdp._flat_param", self._watch_fsdp1)
         for package in labels.FSDP2_PACKAGES:
             import_hooks.after(f"{package}._fsdp_param_group", self._watch_fsdp2)

@@ -530,6 +530,11 @@ def resuming():
         )
         if not IS_FAULTY:
             torch.set_rng_state(saved[key])
+        # As in torchtitan, each part of a model is handed all that there is.
+        parts = [named("first"), named("second")]
+        everything = parts[0].state_dict() | parts[1].state_dict() | {"optimizer": optimizer}
+        for part in parts:
+            part.load_state_dict(everything, strict=False)
     for number in itertools.count(1):
         step()
         if number % 2 == 0:
