@@ -8,7 +8,7 @@ from devtools import script
 from devtools.matrix import source_check
 from torch_overlay.patchset import probed_releases, versions
 from torch_overlay.patchset.catalog import Catalog, load
-from torch_overlay.planning import detection, faulty_code
+from torch_overlay.planning import detection, faulty_code, plan
 from torch_overlay.planning.trees import RememberedTree
 
 _HEAD = '''\
@@ -26,9 +26,12 @@ def render(catalog: Catalog) -> str:
     unmended: dict[str, set[str]] = defaultdict(set)
     for release in versions.RELEASES:
         tree = RememberedTree(source_check.stock(release))
+        # A fix's context has lines of the fixes before it, which a fork may have in its own layout.
+        patched = source_check.in_another_layout(tree, plan.make(tree, catalog))
         for fix in catalog.fixes:
             if fix.feature and not detection.any_matches(fix.feature, tree):
-                likeness[fix.name] = max(likeness[fix.name], faulty_code.likeness(tree, fix))
+                found = (faulty_code.likeness(each, fix) for each in (tree, patched))
+                likeness[fix.name] = max(likeness[fix.name], *found)
             elif detection.any_matches(fix.fixed, tree):
                 unmended[fix.name].update(mark for mark, _ in faulty_code.unmended(tree, fix))
     text = _HEAD + "LIKENESS: dict[str, int] = {\n"

@@ -52,8 +52,7 @@ def problems_on(
         if plan.make(renamed, catalog).changes != together.changes:
             yield f"the patches give another result if the version string says {version}"
     yield from (f"all together {p}" for p in once_applied(release, tree, catalog, together))
-    reworded = {p: _reworded(content) for p, content in together.changes.items() if content}
-    for status in plan.make(ChangedTree(tree, reworded), catalog).statuses:
+    for status in plan.make(in_another_layout(tree, together), catalog).statuses:
         if status.fix in chosen and status.state in (State.NEEDED, State.CONFLICT):
             yield f"{status.fix.name}, merged upstream in another layout, is {status.state.value}"
 
@@ -66,6 +65,11 @@ def problems_in_files(catalog: Catalog, chosen: Sequence[Fix]) -> Iterator[str]:
         elif fix_files.stored(fix, served, catalog).files != fix_files.present(fix):
             redo = f"run `edit {list(served)[-1]} {fix.name}`, then `save`"
             yield f"{fix.folder} is not what `save` writes: {redo}"
+
+
+def in_another_layout(tree: Tree, planned: Plan) -> Tree:
+    changes = {path: _reworded(content) for path, content in planned.changes.items() if content}
+    return ChangedTree(tree, changes)
 
 
 @cache

@@ -4,7 +4,8 @@ Note [No variant stands in for another]
 The variants of a patch differ in what they do, because the releases differ in what they need. When
 a vendor's line keeps the right one from fitting, one for another release may still fit, and leave
 out the very hunk that did not. So a variant that misses by a line or two stays in the contest. If
-it matches more of the tree than the one that fits, and does something else, nothing goes on.
+it matches more of the tree than the one that fits, and does something else, nothing goes on. The
+variant for the tree's own version stays in however far it misses, in files that a vendor changed.
 """
 
 from collections.abc import Sequence

@@ -252,9 +252,18 @@ class _Contest:
             content, neighbours = tree.read(diff.path), self._neighbours(diff.path)
             if is_stock(unpatched.read(diff.path)) and not diff.creates:
                 return False  # no vendor has been here
+            if content is not None and self._is_for_this_version(variant):
+                continue  # however much the vendor has changed there
             if not near_misses.is_near(diff, content, neighbours, fitting):
                 return False
         return True
+
+    def _is_for_this_version(self, variant: Variant) -> bool:
+        """A version string may be wrong, so it can only ever lead to a conflict."""
+        version = versions.number_of(version_of(self._tree))
+        firsts = [versions.numbers(each.name) for each in self._variants]
+        latest = max((first for first in firsts if first <= version), default=None)
+        return versions.numbers(variant.name) == latest
 
     def _enter(self, variant: Variant) -> None:
         files = list(filter(None, takewhile(bool, map(self._place, variant.diffs))))

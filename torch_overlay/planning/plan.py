@@ -286,7 +286,9 @@ class _Planner:
         if probed is State.NOT_APPLICABLE:
             return faulty_code.doubt_of_absence(self.bare, fix)
         doubt = faulty_code.doubt_of_cure(self.bare, fix)
-        return "" if doubt and self.remnants.in_any_layout(fix) else doubt
+        if not doubt or self.remnants.in_any_layout(fix):
+            return ""
+        return "" if fix.series and self.remnants.has_code_for_its_version(fix) else doubt
 
     def _there(self, key: Key, variants: list[Variant]) -> tuple[Variant, str] | None:
         if key in self.applied:

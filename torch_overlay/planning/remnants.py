@@ -58,6 +58,11 @@ class Remnants:
             self._merged[fix.name] = found
         return self._merged[fix.name]
 
+    def has_code_for_its_version(self, fix: Fix) -> bool:
+        """In any layout, which may hide from the context which release this is."""
+        own = (patch_stack.preferred(patch, self._version)[0] for patch in fix.series)
+        return all(detection.has_code_of(self._tree, variant) for variant in own)
+
     def our_words(self, fix: Fix, variants: Sequence[Variant]) -> set[bytes]:
         """The variants' comments that the tree has. Those of a user's fix may be upstream's."""
         if fix.own:

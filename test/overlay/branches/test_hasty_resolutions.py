@@ -186,3 +186,13 @@ def test_an_unrelated_merge_does_not_excuse_an_edited_hunk(mended):
     edit(mended, FILES, FLUSHING, FLUSHING.replace("()", "(True)"))
     options = ("--refresh", "--onto", BRANCH, "--fix", BUFFERS, "--json")
     assert mended.overlay("backport", *options, expect=1).branch["conflicts"] == [FILES]
+
+
+def test_a_resolved_commit_that_later_loses_a_whole_file(repo):
+    name, style = "tp-frozen-params", "torch/distributed/tensor/parallel/style.py"
+    stock = repo.read(style)
+    land(repo, "--fix", name)
+    repo.write(style, stock)
+    subject, _, body = repo.git("log", "-1", "--format=%B").partition("\n\n")
+    repo.git("commit", "-qa", "--amend", "-m", f"{subject}\n\n{RESOLVED}\n\n{body}")
+    assert state(repo, name) == "conflict"

@@ -197,3 +197,25 @@ def test_a_vendors_line_elsewhere_changes_no_state(trees, statuses, release):
 
 def test_every_fix_has_a_record_of_the_releases():
     assert set(probed_releases.LIKENESS) == set(CATALOG().names), "run scripts/record-releases"
+
+
+def test_no_other_variant_stands_in_where_a_vendor_changed_a_removed_line(trees, statuses):
+    """A sibling function, or a smaller variant, may still fit."""
+    wrong, tried = [], 0
+    for name, status in statuses("2.10.0").items():
+        fix, own = status.fix, status.variants
+        if status.state is not State.NEEDED or fix.requires or len(fix.series[0]) < 2:
+            continue
+        for diff in own[0].diffs:
+            text = trees["2.10.0"].read(diff.path)
+            for edit in (each for each in diff.edits if each.old.strip() and each.old in text):
+                changed = edit.old.replace(b"(", b"(  ", 1).replace(b" = ", b"  =  ", 1)
+                tree = ChangedTree(trees["2.10.0"], {diff.path: text.replace(edit.old, changed, 1)})
+                after, tried = plan.make(tree, CATALOG(), [fix]).statuses[-1], tried + 1
+                if after.state is not State.NEEDED:
+                    continue
+                if detection.substance(after.variants[0].diffs) != detection.substance(
+                    own[0].diffs
+                ):
+                    wrong.append((name, after.variants[0].name))
+    assert tried > 20 and not wrong

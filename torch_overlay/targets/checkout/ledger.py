@@ -131,16 +131,16 @@ class Ledger:
     def _is_partial(self, holding: Holding, record: Record, catalog: Catalog, tree: Tree) -> bool:
         """Whether the commit has lost a hunk, as in a rebase that took the other side.
 
-        Not so where the user has adapted the patch: at our own conflict, or in a follow-up.
+        The user may have adapted the patch, at our own conflict or in a follow-up. Then a hunk is
+        lost only if its place is just as it was before the patch.
         """
-        if commit_messages.was_resolved(holding.message, record.fix):
-            return False
-        of_patch = [h for h in self.holdings if any(r[:2] == record[:2] for r in h.records)]
-        if self.built_on(of_patch[0], record):
-            return False
         meant = [
             each for each in _variants(record, catalog) if record.revision in ("", each.revision)
         ]
+        of_patch = [h for h in self.holdings if any(r[:2] == record[:2] for r in h.records)]
+        is_resolved = commit_messages.was_resolved(holding.message, record.fix)
+        if is_resolved or self.built_on(of_patch[0], record):
+            return bool(meant) and all(detection.has_gap(tree, each) for each in meant)
         return bool(meant) and all(holding.delta.drops_part_of(each, tree) for each in meant)
 
     def built_on(self, holding: Holding, record: Record) -> list[Holding]:
