@@ -17,6 +17,7 @@ from typing import Any
 from torch_overlay.jobs import namespaces, processes
 from torch_overlay.jobs.sandbox import Sandbox
 from torch_overlay.jobs.surroundings import Surroundings
+from torch_overlay.system import process_trees
 
 _CANNOT_RUN = 126
 
@@ -73,15 +74,9 @@ def _children() -> list[int]:
 
 
 def _end_all() -> None:
-    """With SIGKILL: a job may answer SIGTERM by saving a checkpoint, or by requeueing itself."""
+    """The children of those that end become ours, and go in the next round."""
     while children := _children():
-        for pid in children:
-            os.kill(pid, signal.SIGKILL)
-            for file in Path("/dev/shm").glob(f"__KMP_REGISTERED_LIB_{pid}_*"):
-                with suppress(OSError):  # OpenMP removes it only at a normal exit
-                    file.unlink()
-        for pid in children:
-            os.waitpid(pid, 0)
+        process_trees.end(*children)
 
 
 def main() -> None:

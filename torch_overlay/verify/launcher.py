@@ -117,10 +117,11 @@ def main() -> int | str:
     # `verify` stops a session with SIGINT, which a shell's background jobs inherit as ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     _keep_bytecode_in(os.path.realpath(os.path.dirname(settings["folder"])))
+    from torch_overlay.system import process_trees
     from torch_overlay.testing.devices import fork_safety
     from torch_overlay.testing.ranks import forks
 
-    forks.hold_lifeline(os.dup(0))
+    process_trees.hold_lifeline(os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     fork_safety.Shield()
     with forks.imports_for_good():
@@ -141,11 +142,11 @@ def main() -> int | str:
             break
         child = forks.fork(functools.partial(_run_pass, settings, number))
         previous = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the child gets it too, and ends
-        code = forks.reap(child)
+        code = process_trees.reap(child)
         signal.signal(signal.SIGINT, previous)
         if code not in (0, 1, 5):  # passed, failed, or had nothing to run
             return code
-    forks.remove_openmp_file(os.getpid())
+    process_trees.remove_openmp_file(os.getpid())
     os._exit(0)  # An orderly exit, with torch loaded, takes a third of a second.
 
 

@@ -1,14 +1,11 @@
-"""Fork a child that never returns into pytest, and that dies with its parent."""
+"""Fork a child that never returns into pytest."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import functools
 import gc
 import os
-import select
-import signal
 import sys
 import tempfile
 import traceback
@@ -17,6 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import IO, Any, TypeVar
+
+from torch_overlay.system import process_trees
 
 LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
 _Answer = TypeVar("_Answer")
@@ -62,21 +61,6 @@ def fork(child: Callable[[], None]) -> int:
         os._exit(code)
 
 
-def remove_openmp_file(pid: int) -> None:
-    """LLVM's and Intel's OpenMP register each process in a file that only a normal exit removes."""
-    for folder in ("/dev/shm", "/tmp"):
-        for name in (f"__KMP_REGISTERED_LIB_{pid}", f"__KMP_REGISTERED_LIB_{pid}_{os.getuid()}"):
-            with contextlib.suppress(OSError):
-                os.unlink(f"{folder}/{name}")
-
-
-def reap(pid: int) -> int:
-    """Wait for a child, and clean up after it while its id is reserved. Returns its exit code."""
-    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
-    remove_openmp_file(pid)
-    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-
-
 class NoAnswer(Exception):
     """A child raised, died or took too long."""
 
@@ -99,8 +83,7 @@ def ask_children(questions: Sequence[Callable[[], _Answer]], seconds: float) -> 
             pipes.append(stack.enter_context(ours))
             with theirs:
                 pid = fork(functools.partial(answer, question, ours, theirs))
-            stack.callback(reap, pid)
-            stack.callback(os.kill, pid, signal.SIGKILL)
+            stack.callback(process_trees.end, pid)
         return [_hear(pipe, seconds) for pipe in pipes]
 
 
@@ -129,19 +112,3 @@ def store_path() -> Iterator[str]:
     else:
         with tempfile.TemporaryDirectory() as folder:
             yield os.path.join(folder, "store")
-
-
-def hold_lifeline(read_end: int) -> None:
-    """Have the kernel kill this process group as soon as the pipe's other end closes.
-
-    That takes no thread and no watchdog, works when the parent got SIGKILL, and, unlike
-    PR_SET_PDEATHSIG, reaches the processes that a test started.
-    """
-    if sys.platform == "linux":
-        fcntl.fcntl(read_end, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(read_end, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(read_end, fcntl.F_SETFL, os.O_ASYNC)
-    poll = select.poll()
-    poll.register(read_end)
-    if poll.poll(0):  # It closed before the signal was set up.
-        os._exit(1)

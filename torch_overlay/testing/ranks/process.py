@@ -15,7 +15,9 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import ClassVar
 
-from .forks import fork, hold_lifeline, nameless_file, reap
+from torch_overlay.system import process_trees
+
+from .forks import fork, nameless_file
 from .protocol import Outcome, Phase, Raising, Result
 
 # Schedulers and users' handlers claim SIGUSR1 and SIGUSR2.
@@ -57,7 +59,7 @@ class ForkedRank:
             for rank in self._open:
                 rank._close_pipes()
             self._open.clear()
-            hold_lifeline(lifeline)
+            process_trees.hold_lifeline(lifeline)
             _take_turns()
             self._redirect()
             main(theirs)
@@ -131,13 +133,10 @@ class ForkedRank:
         return {name: log.read() for name, log in self._logs.items()}
 
     def kill(self) -> None:
-        for kill in (os.killpg, os.kill):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                kill(self._pid, signal.SIGKILL)
+        process_trees.kill(self._pid)
 
     def close(self) -> None:
-        self.kill()
-        reap(self._pid)
+        process_trees.end(self._pid)
         self._free()
 
     def _close_pipes(self) -> None:

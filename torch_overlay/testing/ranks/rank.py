@@ -14,6 +14,8 @@ from typing import Any
 
 import pytest
 
+from torch_overlay.system import process_trees
+
 from ..devices import rank_device, shared_gpu
 from ..devices.environment import Environment
 from ..session import internals
@@ -23,7 +25,7 @@ from ..sim import simulator
 from ..torchrun import links
 from ..world import WORLD, World
 from . import skip_codes
-from .forks import LOOPBACK, flush_output, remove_openmp_file
+from .forks import LOOPBACK, flush_output
 from .protocol import Outcome, Phase, Raising, Result, Seat
 
 # The supervisor must time out before the group does, for only it can show every stack.
@@ -98,7 +100,7 @@ class RankMain:
         timeout = timedelta(seconds=seat.timeout + GROUP_TIMEOUT_MARGIN)
         # OpenMP's threads do not survive a fork, and ranks would fight over the cores anyway.
         torch.set_num_threads(1)
-        remove_openmp_file(os.getpid())  # Now, in case pytest is killed and cannot.
+        process_trees.remove_openmp_file(os.getpid())  # Now, in case pytest is killed and cannot.
         if not seat.launched or links.on_loopback():
             os.environ.setdefault("GLOO_SOCKET_IFNAME", LOOPBACK)
             os.environ.setdefault("NCCL_SOCKET_IFNAME", LOOPBACK)
