@@ -102,15 +102,17 @@ needs_shard_placement = needs(HAS_SHARD_PLACEMENT, "shard_placement_fn")
 needs_use_orig_params = needs(HAS_USE_ORIG_PARAMS, "use_orig_params")
 needs_compile = needs(HAS_COMPILE, "torch.compile")
 
-# What torch imports on the first wrap, backward or optimizer step.
+# What torch imports on the first wrap, backward, optimizer step or save.
 _LAZY_IMPORTS = (
     "torch._dynamo",
     "torch._dynamo.compiled_autograd",
     "torch.distributed._functional_collectives",
     "torch.distributed.checkpoint",
+    "torch.distributed.checkpoint._fsspec_filesystem",
     "torch.fx.experimental.symbolic_shapes",
     "torch.profiler._cupti_monitor",
     "torch.testing._comparison",
+    "torch.utils.serialization",
 )
 
 

@@ -3,6 +3,7 @@
 They need PyTorch's test helpers, which are slow to import. So they have two runs of their own.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from torch_overlay.patchset import fork_checks
@@ -13,26 +14,29 @@ from torch_overlay.verify.scheduler import Schedule
 from torch_overlay.verify.suite_runner import Job, Runner
 
 
-def run(runner: Runner, schedule: Schedule) -> tuple[Run, Run]:
-    """Before and after. Both are empty if there is nothing to compare."""
+def jobs(runner: Runner, schedule: Schedule) -> list[Job]:
+    """Before and after, or none if there is nothing to compare."""
     files = {}
     for fix in schedule.patched:
         if fix.name in schedule.pairs and (file := fork_checks.file_of(fix)):
             files[_name(fix)] = file.read_bytes()
     if not files or schedule.start == schedule.end:
-        return Run(), Run()
+        return []
     root = runner.lend_torch_tests(files)
-    jobs = []
-    for job in (schedule.jobs[schedule.start], schedule.jobs[schedule.end]):
-        jobs.append(Job(f"the commits' tests, {job.label}", job.changes, tuple(files), root=root))
-    before, after = runner.run(jobs)
+    return [
+        Job(f"the commits' tests, {job.label}", job.changes, tuple(files), root=root)
+        for job in (schedule.jobs[schedule.start], schedule.jobs[schedule.end])
+    ]
+
+
+def judged(report: Report, runs: Sequence[Run]) -> Report:
+    """`runs` are those of `jobs`."""
+    if not runs:
+        return report
+    before, after = runs
     if before.trouble:
         console.note(f"the commits' tests do not run on this torch: {before.trouble}")
-        return Run(), Run()
-    return before, after
-
-
-def judged(report: Report, before: Run, after: Run) -> Report:
+        return report
     findings = tuple(_judged(finding, before, after) for finding in report.findings)
     return replace(report, findings=findings)
 

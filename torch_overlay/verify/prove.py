@@ -71,16 +71,16 @@ class Proof:
     def _report(
         self, runner: Runner, schedule: Schedule, fixes: Sequence[Fix], *, is_whole: bool
     ) -> Report:
-        runs = schedule.run(runner)
+        runner.expect([job.changes for job in self.schedule.jobs.values()])
+        runs, carried = schedule.run(runner, beside=carried_tests.jobs(runner, schedule))
         spoiled = proof_judge.spoiled(schedule, runs)
         causes = schedule.look_for_causes(runner, runs, list(spoiled))
         blamed = proof_judge.blame(schedule, causes, spoiled)
-        carried = carried_tests.run(runner, schedule)
         compared = None
         if self._theirs and is_whole:
             compared, worse = torch_comparison.compare(runner, schedule, *self._theirs)
             blamed = {name: tests | worse.get(name, {}) for name, tests in blamed.items()}
-        report = carried_tests.judged(proof_judge.report(schedule, fixes, runs, blamed), *carried)
+        report = carried_tests.judged(proof_judge.report(schedule, fixes, runs, blamed), carried)
         report = replace(report, torch_tests=compared)
         return report if self._adding else as_is.judged(report, self.subject)
 

@@ -7,6 +7,7 @@ Where one of our proofs passes with all the fixes and with its own, those are it
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import chain
 
 from torch_overlay.patchset.catalog import is_shipped
@@ -73,21 +74,27 @@ class Schedule:
             jobs[view] = replace(job, patterns=tuple(dict.fromkeys(patterns)), passes=passes)
         return replace(self, jobs=jobs, wide=wide, pairs=pairs, as_it_stands=standing)
 
-    def run(self, runner: Runner) -> Runs:
+    def run(self, runner: Runner, beside: Sequence[Job]) -> tuple[Runs, list[Run]]:
+        """The runs on its views, and those of the other jobs that are to run `beside` them."""
         runs = dict.fromkeys(self.jobs, Run())
         jobs = {view: job for view, job in self.jobs.items() if job.patterns}
         if self.end in jobs and self.start != self.end:
-            runs[self.end] = end = runner.run_in_shards(jobs.pop(self.end))
-            start = jobs[self.start]
-            spared = (t for t, o in end.tests.items() if o.passed and not selects(start.passes, t))
-            jobs[self.start] = replace(start, spared=frozenset(spared))
-            ours = tuple(
-                test for fix in self.patched if is_shipped(fix) for test in fix.proof_tests
-            )
-            seconded = frozenset(t for t, o in end.tests.items() if o.passed and selects(ours, t))
-            jobs = {view: replace(job, seconded=seconded) for view, job in jobs.items()}
-            jobs = dict(sorted(jobs.items(), key=lambda item: -_seconds(item[1], end)))
-        return runs | dict(zip(jobs, runner.run(list(jobs.values())), strict=True))
+            runs[self.end] = runner.run_in_shards(jobs.pop(self.end))
+            jobs = self._after_the_end(jobs, runs[self.end])
+        done = runner.run([*jobs.values(), *beside])
+        runs.update(zip(jobs, done, strict=False))
+        return runs, done[len(jobs) :]
+
+    def _after_the_end(self, jobs: dict[View, Job], end: Run) -> dict[View, Job]:
+        """The jobs, longest first, without what the run with all the fixes has settled."""
+        passed = [test for test, outcome in end.tests.items() if outcome.passed]
+        our_proofs = _passes(*filter(is_shipped, self.patched))
+        seconded = frozenset(test for test in passed if selects(our_proofs, test))
+        left = {view: replace(job, seconded=seconded) for view, job in jobs.items()}
+        start = left[self.start]
+        spared = frozenset(test for test in passed if not selects(start.passes, test))
+        left[self.start] = replace(start, spared=spared)
+        return dict(sorted(left.items(), key=lambda item: -_seconds(item[1], end)))
 
     def look_for_causes(self, runner: Runner, runs: Runs, tests: Sequence[str]) -> Runs:
         """The runs of those tests without and with each fix alone."""
@@ -119,36 +126,47 @@ def schedule(subject: Subject, chosen: Sequence[Fix], settings: Settings) -> Sch
     catalog = subject.catalog
     peeled, _ = patch_stack.peel(subject.actual, catalog)
     bare = ChangedTree(subject.torch.tree, {**subject.actual.changes, **peeled.changes})
-    made = Schedule(
-        subject,
-        {s.fix.name: s for s in plan.make(bare, catalog, chosen).statuses},
-        [s.fix for s in plan.make(bare, catalog).statuses if s.state is State.NEEDED],
-    )
-    in_state = {state: [f for f in chosen if made.found[f.name].state is state] for state in State}
+    found = {status.fix.name: status for status in plan.make(bare, catalog, chosen).statuses}
+    needed = [s.fix for s in plan.make(bare, catalog).statuses if s.state is State.NEEDED]
+    stuck = _stuck(subject, chosen, found)
 
-    def having(fixes: Sequence[Fix]) -> ChangedTree:
-        return ChangedTree(bare.base, {**bare.changes, **plan.make(bare, catalog, fixes).changes})
+    def in_state(state: State) -> list[Fix]:
+        return [fix for fix in chosen if found[fix.name].state is state and fix not in stuck]
 
-    ours = {s.fix.name: s for s in subject.statuses if s.state is not State.UPSTREAM}
-    edited = {name for name, s in ours.items() if s.edited or made.found.get(name, s).edited}
-    made.stuck = [f for f in chosen if f in in_state[State.APPLIED] or f.name in edited]
-    in_state[State.NEEDED] = [fix for fix in in_state[State.NEEDED] if fix not in made.stuck]
-    patched = made.patched = in_state[State.NEEDED] + made.stuck
-    made.wide = EVERYTHING if patched and not settings.quick else own_tests(*patched)
-    together = _passes(*made.stuck)
-    made.start = made.add("no fix", subject.stock if made.stuck else bare, made.wide, together)
+    @cache
+    def having(*names: str) -> ChangedTree:
+        planned = plan.make(bare, catalog, [catalog.get(name) for name in names])
+        return ChangedTree(bare.base, {**bare.changes, **planned.changes})
+
+    patched = in_state(State.NEEDED) + stuck
+    wide = EVERYTHING if patched and not settings.quick else own_tests(*patched)
+    made = Schedule(subject, found, needed, wide=wide, patched=patched, stuck=stuck)
+    together = _passes(*stuck)
+    made.start = made.add("no fix", subject.stock if stuck else bare, wide, together)
     label = f"with {patched[0].name}" if len(patched) == 1 else "with all"
-    made.end = made.add(label, having(patched), made.wide, together)
-    for fix in in_state[State.NEEDED]:
-        passes = dict.fromkeys(EVERYTHING * settings.each, 1) | _passes(fix)
-        after = made.add(f"with {fix.name}", having([fix]), (), passes)
-        prerequisites = having([catalog.get(name) for name in fix.requires])
-        made.pairs[fix.name] = (made.add(f"before {fix.name}", prerequisites, (), passes), after)
-    made.pairs |= {fix.name: (made.start, made.end) for fix in made.stuck}
-    for fix in (fix for fix in in_state[State.UPSTREAM] if fix not in made.stuck):
+    made.end = made.add(label, having(*(fix.name for fix in patched)), wide, together)
+    whole_suite_once = dict.fromkeys(EVERYTHING, 1) if settings.each else {}
+    for fix in in_state(State.NEEDED):
+        passes = whole_suite_once | _passes(fix)
+        after = made.add(f"with {fix.name}", having(fix.name), (), passes)
+        before = made.add(f"before {fix.name}", having(*fix.requires), (), passes)
+        made.pairs[fix.name] = (before, after)
+    for fix in stuck:
+        made.pairs[fix.name] = (made.start, made.end)
+    for fix in in_state(State.UPSTREAM):
         made.as_it_stands[fix.name] = made.add("no fix", bare, (), _passes(fix, ours=1))
     # A fix that cannot be planned is tested on the tree as it stands, with our other patches on.
-    for fix in (fix for fix in in_state[State.CONFLICT] if fix not in made.stuck):
+    for fix in in_state(State.CONFLICT):
         passes = _passes(fix, ours=1)
         made.as_it_stands[fix.name] = made.add("as it stands", subject.actual, (), passes)
     return made
+
+
+def _stuck(subject: Subject, chosen: Sequence[Fix], found: Mapping[str, Status]) -> list[Fix]:
+    """Those that are on the tree even after peeling, or are mixed with local changes."""
+    edited = set()
+    for status in subject.statuses:
+        name = status.fix.name
+        if status.state is not State.UPSTREAM and (status.edited or found.get(name, status).edited):
+            edited.add(name)
+    return [fix for fix in chosen if found[fix.name].state is State.APPLIED or fix.name in edited]

@@ -7,7 +7,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,10 +60,10 @@ class LoggedRunner(Runner):
         self._whole_jobs[session.folder] = job
         return session
 
-    def _wait(self) -> None:
+    def _wait(self, sessions: Sequence[Session]) -> None:
         if time.monotonic() > self._deadline:
             raise OutOfTime
-        super()._wait()
+        super()._wait(sessions)
 
     def _result(self, session: Session) -> Run:
         job, run = self._whole_jobs[session.folder], super()._result(session)
@@ -90,8 +90,10 @@ def run(
     proof: Proof, logbook: Path | None, deadline: float, publish: Callable[[Report], None]
 ) -> Report:
     """`publish` gets each partial report, the first before any test has run."""
-    with suite_runner.scratch() as folder:
-        runner = LoggedRunner(proof, folder, logbook, deadline)
+    with (
+        suite_runner.scratch() as folder,
+        closing(LoggedRunner(proof, folder, logbook, deadline)) as runner,
+    ):
         proof.announce(runner)
         parts: list[Report] = []
         try:

@@ -4,13 +4,12 @@ import json
 import os
 import random
 import re
-import signal
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,17 +18,16 @@ from torch_overlay.errors import OverlayError
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.planning.trees import Changes
 from torch_overlay.system import atomic, console, handover
-from torch_overlay.targets.install.transaction import digest
 from torch_overlay.targets.interpreter import Interpreter
-from torch_overlay.targets.view import views
-from torch_overlay.verify import loans, torch_suite
+from torch_overlay.verify import loans, templates, torch_suite
 from torch_overlay.verify.results import CaseResult, Run, tally
+from torch_overlay.verify.templates import Fork, Templates
 
 EVERYTHING = ("*",)
 # The harness ends a hung test; this ends a session that hangs outside any test.
 _LONGEST_SILENCE = 900
 _RUNS_FOR_A_GPU = 8
-_MANY = 20  # patterns of tests, from which on a second start of torch pays
+_MANY_FILES = 4  # of tests, from which on it pays to split a job
 
 
 @dataclass(frozen=True)
@@ -66,7 +64,7 @@ class Job:
 class Session:
     job: Job
     folder: Path
-    process: subprocess.Popen[bytes]
+    process: Fork
     heard_at: float
     progress: str = "starting"
     told_at: float = 0
@@ -82,6 +80,17 @@ class Runner:
         self.width = settings.jobs or default_width(os.cpu_count() or 1, gpus)
         # One for all the views, so that the order of a set cannot pass for a patch's effect.
         self._hash_seed = str(random.randrange(1, 2**32))
+        self._expected: Sequence[Changes] = ()
+        self._templates: Templates | None = None
+
+    def expect(self, views: Sequence[Changes]) -> None:
+        """Name the views of later jobs, so that all share their imports. Stock torch goes first."""
+        self._expected = views
+
+    def close(self) -> None:
+        if self._templates:
+            self._templates.close()
+            self._templates = None
 
     def lend_torch_tests(self, files: Mapping[str, bytes]) -> Path:
         """A root for jobs, without PyTorch's conftest files, which are for its own runner."""
@@ -91,13 +100,24 @@ class Runner:
 
     def run_in_shards(self, job: Job) -> Run:
         """For a job that has the machine to itself."""
-        count = self.width if job.is_whole_suite or len(job.patterns) > _MANY else 1
-        labels = [f"{job.label}, part {n + 1}" for n in range(count)] if count > 1 else [job.label]
-        runs = self.run([replace(job, label=x, shard=(n, count)) for n, x in enumerate(labels)])
-        tests = dict(sorted((t for run in runs for t in run.tests.items()), key=lambda t: t[0]))
-        return next((run for run in runs if run.trouble), Run(tests, runs[0].environment))
+        is_large = job.is_whole_suite or len(_files(job.patterns)) >= _MANY_FILES
+        if not is_large or self.width == 1:
+            shards = [job]
+        else:
+            shards = [
+                replace(job, label=f"{job.label}, part {index + 1}", shard=(index, self.width))
+                for index in range(self.width)
+            ]
+        runs = self.run(shards)
+        tests: dict[str, CaseResult] = {}
+        for run in runs:
+            if run.trouble:
+                return run
+            tests |= run.tests
+        return Run(dict(sorted(tests.items())), runs[0].environment)
 
     def run(self, jobs: Sequence[Job]) -> list[Run]:
+        self._prepare_for([job.changes for job in jobs])
         waiting = list(enumerate(jobs))
         running: dict[int, Session] = {}
         runs: dict[int, Run] = {}
@@ -106,10 +126,10 @@ class Runner:
                 while waiting and len(running) < self.width:
                     index, job = waiting.pop(0)
                     running[index] = self._start(job)
-                self._wait()
+                self._wait(list(running.values()))
                 for index, session in list(running.items()):
                     _follow(session, self._settings)
-                    if session.process.poll() is not None:
+                    if session.process.has_ended:
                         runs[index] = self._result(running.pop(index))
                 if sys.stderr.isatty():
                     _status_line(list(running.values()))
@@ -117,11 +137,19 @@ class Runner:
             self._abandon(list(running.values()))
         return [runs[index] for index in range(len(jobs))]
 
-    def _wait(self) -> None:
-        time.sleep(0.05)
+    def _prepare_for(self, views: Sequence[Changes]) -> None:
+        if not views or (self._templates and all(map(self._templates.serves, views))):
+            return
+        self.close()
+        self._templates = Templates(
+            self._target, self._loan, self._variables(), self._folder, [*self._expected, *views]
+        )
+
+    def _wait(self, sessions: Sequence[Session]) -> None:
+        templates.wait([session.process for session in sessions], 0.2)
 
     def _abandon(self, sessions: Sequence[Session]) -> None:
-        _stop(*(session.process for session in sessions))
+        templates.stop(*(session.process for session in sessions))
 
     def _count_gpus(self) -> int:
         build = self._target.tree.read("torch/version.py") or b""
@@ -141,50 +169,44 @@ class Runner:
             return 1  # The first run will say what is wrong.
 
     def _start(self, job: Job) -> Session:
+        assert self._templates
         folder = Path(tempfile.mkdtemp(dir=self._folder))
-        settings = self._settings
-        (folder / "request.json").write_text(json.dumps(self._request(job, folder)))
-        command = [
-            *(self._target.python, "-m", "torch_overlay.verify.launcher", folder / "request.json"),
-            *("-p", "torch_overlay.testing.plugin", "-p", "no:cacheprovider", "-q", "--tb=line"),
-            *("--no-summary", "--continue-on-collection-errors", f"--basetemp={folder / 'tmp'}"),
-            *(f"--ranks-progress={folder / 'progress'}", f"--ranks-device={settings.device}"),
-            *["--require-devices"] * settings.require_devices,
-            *[f"--ranks-timeout={settings.timeout}"] * bool(settings.timeout),
-            f"--ranks-pool={self._folder}",
-            "--torch-tests" if job.root else f"--torch-tests-in={torch_suite.FOLDER}",
-            *["--exitfirst"] * job.stop_at_failure,
-        ]
-        with (folder / "log").open("wb") as log:
-            process = subprocess.Popen(
-                [str(word) for word in command],
-                cwd=job.root or self._loan.suite,
-                env=self._variables(job),
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
+        process = self._templates.fork(job.changes, folder, self._request(job, folder))
         return Session(job, folder, process, time.monotonic())
 
     def _request(self, job: Job, folder: Path) -> dict[str, object]:
         """What the launcher reads."""
-        repeats = range(1, max(job.passes.values(), default=1))
-        passes = [job.patterns, *([p for p, n in job.passes.items() if n > k] for k in repeats)]
+        root = job.root or self._loan.suite
+        passes = [job.patterns]
+        for done in range(1, max(job.passes.values(), default=1)):
+            passes.append(tuple(pattern for pattern, count in job.passes.items() if count > done))
         return {
-            "folder": str(folder),
-            "spares": str(self._loan.spares),
-            "passes": [
-                (patterns, _paths(job.root or self._loan.suite, patterns)) for patterns in passes
-            ],
+            "cwd": str(root),
+            "options": self._pytest_options(job, folder),
+            "passes": [(patterns, _paths(root, patterns)) for patterns in passes],
             "spared": sorted(job.spared),
             "seconded": sorted(job.seconded),
             "shard": job.shard,
-            "package": str(self._target.path.resolve()),
-            "digests": {path: digest(content) for path, content in job.changes.items()},
         }
 
-    def _variables(self, job: Job) -> dict[str, str]:
+    def _pytest_options(self, job: Job, folder: Path) -> list[str]:
+        settings = self._settings
+        options = [
+            *("-p", "torch_overlay.testing.plugin", "-p", "no:cacheprovider", "-q", "--tb=line"),
+            *("--no-summary", "--continue-on-collection-errors", f"--basetemp={folder / 'tmp'}"),
+            *(f"--ranks-progress={folder / 'progress'}", f"--ranks-device={settings.device}"),
+            f"--ranks-pool={self._folder}",
+            "--torch-tests" if job.root else f"--torch-tests-in={torch_suite.FOLDER}",
+        ]
+        if settings.require_devices:
+            options.append("--require-devices")
+        if settings.timeout:
+            options.append(f"--ranks-timeout={settings.timeout}")
+        if job.stop_at_failure:
+            options.append("--exitfirst")
+        return options
+
+    def _variables(self) -> dict[str, str]:
         variables = loans.variables(self._loan, os.environ)
         variables.setdefault("PYTHONHASHSEED", self._hash_seed)
         variables["TORCHINDUCTOR_CACHE_DIR"] = str(self._folder / "inductor")
@@ -193,17 +215,13 @@ class Runner:
             variables["PYTHONDONTWRITEBYTECODE"] = "1"
         else:
             variables["PYTHONPYCACHEPREFIX"] = str(self._folder / "bytecode")
-        view = views.create(self._target.root, job.changes, self._folder / "views")
-        return views.environment(view, variables)
+        return variables
 
     def _result(self, session: Session) -> Run:
-        _cut_lifeline(session.process)
-        code = session.process.returncode
         results = sorted(session.folder.glob("result-*.json"))
-        if code or not results or not all(path.stat().st_size for path in results):
-            log = (session.folder / "log").read_text(errors="replace").strip().splitlines()
-            errors = [line for line in log if re.match(r"ERROR: |E  +\w+Error", line)]
-            trouble = re.sub(r"^ERROR: |^E +", "", (errors or log or [f"exit status {code}"])[-1])
+        is_written = results and all(path.stat().st_size for path in results)
+        if session.process.status != 0 or not is_written:
+            trouble = _trouble(session.process)
             if f"--device {self._settings.device}" in trouble:
                 raise OverlayError(trouble)
             _tell(f"{session.job.label}: {trouble}")
@@ -217,6 +235,15 @@ class Runner:
         return Run(tests, first["environment"])
 
 
+def _trouble(process: Fork) -> str:
+    """The line that best says why a session did not run to its end."""
+    log = process.output().strip().splitlines()
+    if not log:
+        return "it crashed" if process.status is None else f"exit status {process.status}"
+    errors = [line for line in log if re.match(r"ERROR: |E  +\w+Error", line)]
+    return re.sub(r"^ERROR: |^E +", "", (errors or log)[-1])
+
+
 def default_width(cores: int, gpus: int) -> int:
     """How many runs at a time. They lease places on GPUs from one pool, as memory allows."""
     if not gpus:
@@ -224,9 +251,13 @@ def default_width(cores: int, gpus: int) -> int:
     return max(1, min(_RUNS_FOR_A_GPU * gpus, cores // 2))
 
 
+def _files(patterns: Sequence[str]) -> list[str]:
+    return sorted({pattern.partition("::")[0] for pattern in patterns})
+
+
 def _paths(root: Path, patterns: Sequence[str]) -> list[str]:
     """Naming the files saves importing the others."""
-    files = sorted({pattern.partition("::")[0] for pattern in patterns})
+    files = _files(patterns)
     return files if all((root / file).is_file() for file in files) else ["."]
 
 
@@ -253,11 +284,12 @@ def scratch() -> Iterator[Path]:
 
 @contextmanager
 def runner(target: Interpreter, catalog: Catalog, settings: Settings) -> Iterator[Runner]:
-    with scratch() as folder:
-        yield Runner(target, catalog, settings, folder)
+    with scratch() as folder, closing(Runner(target, catalog, settings, folder)) as made:
+        yield made
 
 
 def _follow(session: Session, settings: Settings) -> None:
+    session.process.listen()
     now = time.monotonic()
     with suppress(FileNotFoundError):
         text = (session.folder / "progress").read_bytes()
@@ -267,7 +299,7 @@ def _follow(session: Session, settings: Settings) -> None:
         if progress != session.progress:
             session.progress, session.heard_at = progress, now
     if now - session.heard_at > _LONGEST_SILENCE + 4 * (settings.timeout or 0):
-        _stop(session.process)
+        templates.stop(session.process)
     elif not sys.stderr.isatty() and (not session.told_at or now - session.told_at > 20):
         session.told_at = now
         _tell(f"{session.job.label}: {session.progress}")
@@ -283,22 +315,3 @@ def _tell(text: str) -> None:
     if sys.stderr.isatty():
         _status_line([])
     console.note(text)
-
-
-def _stop(*processes: subprocess.Popen[bytes]) -> None:
-    for process in processes:
-        if process.poll() is None:
-            os.killpg(process.pid, signal.SIGINT)
-    deadline = time.monotonic() + 5
-    for process in processes:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(max(0, deadline - time.monotonic()))
-        _cut_lifeline(process)
-        process.kill()
-        process.wait()
-
-
-def _cut_lifeline(process: subprocess.Popen[bytes]) -> None:
-    """The session's standard input is a pipe, and it dies with its children when that closes."""
-    assert process.stdin
-    process.stdin.close()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import re
 import sys
 import traceback
@@ -27,6 +28,7 @@ def fill_caches() -> None:
             fake.add_(fake.detach().clone(), alpha=2)
 
 
+@functools.cache  # A fork has them already.
 def use_huge_pages() -> None:
     """Gather this process's heap into huge pages, which a fork copies and frees much faster.
 

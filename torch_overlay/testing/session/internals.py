@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import importlib
 import inspect
 import unittest
 from collections.abc import Callable, Sequence
@@ -13,6 +14,14 @@ import pytest
 
 # Function-scoped, but made before the fork so that all ranks see one folder.
 SHARED_FOLDERS = ("tmp_path", "tmpdir")
+
+
+def import_builtin_plugins() -> None:
+    """For a process that will fork many runs of pytest."""
+    from _pytest.config import default_plugins
+
+    for name in default_plugins:
+        importlib.import_module(f"_pytest.{name}")
 
 
 def set_up_shared_fixtures(item: pytest.Function) -> None:
