@@ -1,6 +1,7 @@
 """A report as text, JSON, Markdown and JUnit XML."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 from xml.etree import ElementTree
 
@@ -119,21 +120,33 @@ def json_extras(report: Report) -> dict[str, Any]:
 def markdown(report: Report) -> str:
     lines = ["## Test results", ""]
     lines += [f"- **{escape(name)}:** {escape(value)}" for name, value in facts(report).items()]
-    rows = [_COLUMNS, ("---",) * len(_COLUMNS), *(map(escape, _row(f)) for f in report.findings)]
-    lines += ["", *(f"| {' | '.join(row)} |" for row in rows)]
-    for finding in (f for f in report.findings if f.verdict is not Verdict.NOT_NEEDED):
-        fix = finding.status.fix
-        lines += ["", f"### {escape(fix.name)}: {finding.verdict.value}", ""]
-        lines += [f"{escape(fix.summary)}.", ""]
-        lines += [f"- **symptom:** {escape(fix.symptom)}", f"- **origin:** {fix.origin}"]
-        for test, outcome in finding.before.items():
-            if rules.shows_symptom(fix, test, outcome):
-                lines.append(f"- **seen before:** {escape(f'{test}: {outcome.headline}')}")
-                break
-        lines += [f"- **reason:** {escape(finding.reason)}"] if finding.reason else []
+    lines += ["", _table_line(_COLUMNS), _table_line(["---"] * len(_COLUMNS))]
+    for finding in report.findings:
+        lines.append(_table_line(map(escape, _row(finding))))
+    for finding in report.findings:
+        if finding.verdict is not Verdict.NOT_NEEDED:
+            lines += _section(finding)
     if report.layer:
         lines += ["", "## Tested without a build", "", *layer_lines(report.layer)]
     return "\n".join(lines) + "\n"
+
+
+def _table_line(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _section(finding: Finding) -> list[str]:
+    fix = finding.status.fix
+    lines = ["", f"### {escape(fix.name)}: {finding.verdict.value}", ""]
+    lines += [f"{escape(fix.summary)}.", ""]
+    lines += [f"- **symptom:** {escape(fix.symptom)}", f"- **origin:** {fix.origin}"]
+    for test, outcome in finding.before.items():
+        if rules.shows_symptom(fix, test, outcome):
+            lines.append(f"- **seen before:** {escape(f'{test}: {outcome.headline}')}")
+            break
+    if finding.reason:
+        lines.append(f"- **reason:** {escape(finding.reason)}")
+    return lines
 
 
 def layer_lines(layer: Layer) -> list[str]:
@@ -184,21 +197,22 @@ def junit(report: Report) -> bytes:
                 properties, "property", name=console.printable(key), value=console.printable(value)
             )
         for test, outcome in tests.items():
-            group, _, case_name = console.printable(test).partition("::")
-            case = ElementTree.SubElement(
-                suite, "testcase", classname=group, name=case_name or group
-            )
-            case.set("time", f"{outcome.seconds:.3f}")
-            tag = "system-out" if outcome.passed else "failure" if outcome.broke else "skipped"
-            if outcome.message or not outcome.passed:
-                attributes = (
-                    {} if outcome.passed else {"message": console.printable(outcome.headline)}
-                )
-                ElementTree.SubElement(case, tag, attributes).text = console.printable(
-                    outcome.message
-                )
+            _add_case(suite, test, outcome)
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)
+
+
+def _add_case(suite: ElementTree.Element, test: str, outcome: CaseResult) -> None:
+    group, _, name = console.printable(test).partition("::")
+    case = ElementTree.SubElement(suite, "testcase", classname=group, name=name or group)
+    case.set("time", f"{outcome.seconds:.3f}")
+    message = console.printable(outcome.message)
+    if not outcome.passed:
+        tag = "failure" if outcome.broke else "skipped"
+        headline = console.printable(outcome.headline)
+        ElementTree.SubElement(case, tag, message=headline).text = message
+    elif message:
+        ElementTree.SubElement(case, "system-out").text = message
 
 
 def _row(finding: Finding) -> tuple[str, ...]:

@@ -61,11 +61,16 @@ class Schedule:
 
     def narrowed(self, fixes: Sequence[Fix], more: tuple[str, ...] = ()) -> "Schedule":
         """On the same views, only those fixes' own tests, and `more` with all the fixes on."""
-        names = {fix.name for fix in fixes}
-        pairs = {name: pair for name, pair in self.pairs.items() if name in names}
-        standing = {name: view for name, view in self.as_it_stands.items() if name in names}
-        wide = (*own_tests(*(fix for fix in fixes if fix.name in pairs)), *more)
-        proofs = {test for fix in fixes for test in fix.proof_tests}
+        pairs, standing, proofs = {}, {}, set()
+        wide: tuple[str, ...] = ()
+        for fix in fixes:
+            proofs.update(fix.proof_tests)
+            if fix.name in self.pairs:
+                pairs[fix.name] = self.pairs[fix.name]
+                wide += own_tests(fix)
+            if fix.name in self.as_it_stands:
+                standing[fix.name] = self.as_it_stands[fix.name]
+        wide += more
         jobs = {}
         for view in (self.start, self.end, *chain(*pairs.values()), *standing.values()):
             job = self.jobs[view]
@@ -98,13 +103,12 @@ class Schedule:
 
     def look_for_causes(self, runner: Runner, runs: Runs, tests: Sequence[str]) -> Runs:
         """The runs of those tests without and with each fix alone."""
-        views = {view: None for pair in self.pairs.values() for view in pair}
-        again = [view for view in views if not runs[view].tests.keys() >= set(tests)]
-        jobs = [
-            Job(f"{job.label}, looking for the cause", job.changes, tuple(tests))
-            for job in (self.jobs[view] for view in again)
-        ]
-        return runs | dict(zip(again, runner.run(jobs), strict=True))
+        jobs = {}
+        for view in chain(*self.pairs.values()):
+            if not runs[view].tests.keys() >= set(tests):
+                job = self.jobs[view]
+                jobs[view] = Job(f"{job.label}, looking for the cause", job.changes, tuple(tests))
+        return runs | dict(zip(jobs, runner.run(list(jobs.values())), strict=True))
 
 
 def own_tests(*fixes: Fix) -> tuple[str, ...]:

@@ -10,13 +10,14 @@ from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from torch_overlay.patchset.fixes import Fix
 from torch_overlay.system import cache
 from torch_overlay.verify import suite_runner
 from torch_overlay.verify.logbook import Logbook, digest_of
 from torch_overlay.verify.prove import Proof
-from torch_overlay.verify.results import NOT_REACHED, Finding, Report, Run, Verdict
+from torch_overlay.verify.results import NOT_REACHED, CaseResult, Finding, Report, Run, Verdict
 from torch_overlay.verify.suite_runner import Job, Runner, Session
 
 # The five backports that most users come for, and the fixes whose faults need an accelerator.
@@ -121,22 +122,33 @@ def _stages(proof: Proof, width: int) -> list[tuple[list[Fix], tuple[str, ...]]]
 
 
 def _so_far(proof: Proof, parts: Sequence[Report]) -> Report:
-    judged = {finding.status.fix.name: finding for part in parts for finding in part.findings}
+    judged: dict[str, Finding] = {}
+    before: dict[str, CaseResult] = {}
+    after: dict[str, CaseResult] = {}
+    environment: dict[str, Any] = {}
+    lacking_devices: list[str] = []
+    need_opt_in: dict[str, str] = {}
+    for part in parts:
+        judged |= {finding.status.fix.name: finding for finding in part.findings}
+        before |= part.before.tests
+        after |= part.after.tests
+        environment = environment or part.before.environment
+        lacking_devices += part.lacking_devices
+        need_opt_in |= part.need_opt_in
     statuses = proof.schedule.found | {s.fix.name: s for s in proof.subject.statuses}
     findings = []
     for fix in proof.chosen:
         unreached = Finding(statuses[fix.name], Verdict.UNTESTED, NOT_REACHED)
         findings.append(judged.get(fix.name, unreached))
-    seen = next((part.before.environment for part in parts if part.before.environment), {})
     return Report(
         proof.subject.torch.version,
         tuple(findings),
-        Run({t: o for part in parts for t, o in part.before.tests.items()}, seen),
-        Run({t: o for part in parts for t, o in part.after.tests.items()}, seen),
+        Run(before, environment),
+        Run(after, environment),
         whole_suite=False,
-        lacking_devices=tuple(dict.fromkeys(t for part in parts for t in part.lacking_devices)),
+        lacking_devices=tuple(dict.fromkeys(lacking_devices)),
         layer=proof.schedule.subject.layer,
-        need_opt_in={t: name for part in parts for t, name in part.need_opt_in.items()},
+        need_opt_in=need_opt_in,
         unfinished=(
             f"{len(judged)} of {len(findings)} fixes are judged, by their own tests only. "
             "Run the same command again to continue"

@@ -18,23 +18,24 @@ def compare(
     root = runner.lend_torch_tests(files)
 
     def run_on(views: Sequence[View], patterns: Sequence[str], times: int = 1) -> Runs:
-        chosen = {view: schedule.jobs[view] for view in views if patterns}
-        passes = dict.fromkeys(patterns, times)
-        jobs = [
-            Job(
-                f"PyTorch's tests, {job.label}",
-                job.changes,
+        jobs = {}
+        for view in views if patterns else ():
+            planned = schedule.jobs[view]
+            jobs[view] = Job(
+                f"PyTorch's tests, {planned.label}",
+                planned.changes,
                 tuple(patterns),
-                passes=passes,
+                passes=dict.fromkeys(patterns, times),
                 root=root,
                 is_repeated=True,
             )
-            for job in chosen.values()
-        ]
-        return dict.fromkeys(views, Run()) | dict(zip(chosen, runner.run(jobs), strict=True))
+        runs = dict.fromkeys(views, Run())
+        runs.update(zip(jobs, runner.run(list(jobs.values())), strict=True))
+        return runs
 
     ends = [schedule.start, schedule.end]
-    before, after = map(run_on(ends, tests).__getitem__, ends)
+    first = run_on(ends, tests)
+    before, after = first[schedule.start], first[schedule.end]
     suspects = list(rules.got_worse(before, after, tuple(tests)))
     again = run_on(ends, suspects, _TRIES)
     worse = rules.got_worse(again[schedule.start], again[schedule.end], tuple(suspects))

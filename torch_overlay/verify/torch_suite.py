@@ -64,8 +64,12 @@ def named(paths: Sequence[Path]) -> tuple[list[str], dict[str, bytes]]:
 def usual(layer: Layer | None, changed: Iterable[str]) -> tuple[list[str], dict[str, bytes]]:
     """The shipped DDP tests and, for a checkout, its own tests of the changed modules."""
     listed = "\n".join(changed)
-    areas = (each for pattern, each in _TESTS_OF.items() if re.search(pattern, listed))
-    patterns = [f"test/distributed/{pattern}" for each in areas for pattern in each]
-    tests = [SHIPPED, *(path for path in (layer.paths if layer else ()) if selects(patterns, path))]
+    patterns = []
+    for modules, their_tests in _TESTS_OF.items():
+        if re.search(modules, listed):
+            patterns += [f"test/distributed/{pattern}" for pattern in their_tests]
+    tests = [SHIPPED]
+    if layer:
+        tests += [path for path in layer.paths if selects(patterns, path)]
     files = with_helpers(layer.read if layer else lambda path: None, tests)
     return [path for path in tests if path in files], files
