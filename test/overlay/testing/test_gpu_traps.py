@@ -113,7 +113,6 @@ def test_verify_runs_wide_enough_to_use_every_gpu(cores, gpus, width):
     assert suite_runner.default_width(cores, gpus) == width
 
 
-@pytest.mark.slow
 def test_verify_takes_a_timeout(real_install, release_sources, tmp_path):
 
     toml = "[[proof]]\ntests = ['test_it.py::test_it']\nsymptom = 'symptom'\n"

@@ -1,11 +1,8 @@
 import subprocess
 
-import pytest
-
 from .project import ROOT
 
 
-@pytest.mark.slow
 def test_a_short_soak(torch_python):
     command = [ROOT / "scripts/soak-harness", "--tests=42", f"--python={torch_python}"]
     done = subprocess.run(command, capture_output=True, text=True)

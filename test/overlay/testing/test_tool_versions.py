@@ -23,7 +23,7 @@ def test_both_have_an_upper_bound():
     ]
 
 
-@pytest.mark.parametrize("end", ["oldest", pytest.param("newest", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("end", ["oldest", "newest"])
 def test_the_harness_works(tmp_path, torch_python, end):
     oldest = [tool.partition(",")[0].replace(">=", "==") for tool in BOUNDED]
     pip = [

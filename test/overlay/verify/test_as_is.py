@@ -1,7 +1,5 @@
 """`verify --as-is` on a real torch. The workflow's test has the case of a fix that is there."""
 
-import pytest
-
 from ..repos import overlay
 
 FIX = "dcp-empty-param-group"
@@ -14,7 +12,6 @@ def test_a_fix_that_is_missing_fails_though_no_test_shows_it(repo, own, torch_py
     assert (fix["verdict"], fix["reason"]) == ("failed", "the tree lacks it")
 
 
-@pytest.mark.slow
 def test_an_install_gets_no_fix_added(torch_python):
     options = ("--as-is", "--quick", "--python", torch_python, "--json")
     missing, upstream = overlay("verify", FIX, "ddp-dataclass", *options, expect=1).json["fixes"][

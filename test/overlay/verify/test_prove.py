@@ -86,7 +86,6 @@ def test_a_fix_that_breaks_another_test_is_blamed(real_install, release_sources,
     assert "bystander failed" not in done.stdout
 
 
-@pytest.mark.slow
 def test_a_patch_that_stops_torch_importing_fails(real_install, release_sources, tmp_path):
     edits = {UTILS: ("import dataclasses\n", "import dataclasses (\n")}
     add(tmp_path, release_sources("2.10"), "typo", edits, ["test_fault"])
@@ -96,17 +95,17 @@ def test_a_patch_that_stops_torch_importing_fails(real_install, release_sources,
 
 @pytest.mark.slow
 def test_an_applied_fix_is_proven_against_the_originals(real_install):
+    fix = "dcp-empty-param-group"
     real_install.succeed("apply")
     try:
-        done = real_install.succeed("verify", "fsdp2-dataclass", "no-shard-writeback", "--quick")
+        done = real_install.succeed("verify", fix, "no-shard-writeback", "--quick")
     finally:
         real_install.succeed("revert")
     rows = {line.split()[0]: line.split() for line in done.stdout.splitlines()[-2:]}
-    assert (rows["fsdp2-dataclass"][1], rows["fsdp2-dataclass"][-1]) == ("applied", "proven")
+    assert (rows[fix][1], rows[fix][-1]) == ("applied", "proven")
     assert rows["no-shard-writeback"][-1] == "not-needed"
 
 
-@pytest.mark.slow
 def test_a_fix_among_local_edits_is_proven_against_the_journal(
     real_install, release_sources, tmp_path
 ):

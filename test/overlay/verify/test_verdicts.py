@@ -122,7 +122,6 @@ def test_doubtful_proofs(real_install, tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_a_rank_that_leaves_the_view_proves_nothing(real_install, tmp_path):
     edit = {UTILS: ("import dataclasses\n", "import dataclasses\nNEW = 1\n")}
     add(tmp_path, "leaves", [["leaves_the_view"]], base=real_install.site, edits=edit)
@@ -130,7 +129,6 @@ def test_a_rank_that_leaves_the_view_proves_nothing(real_install, tmp_path):
     assert found["verdict"] == "untested" and "past the patched view" in found["reason"]
 
 
-@pytest.mark.slow
 def test_only_the_chosen_fixes_are_planned(real_install, tmp_path):
     for name in ("a-rival", "mine"):
         edit = {DDP: (FIRST[0], f"def _cast_buffers(  # {name}\n")}
