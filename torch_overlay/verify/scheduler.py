@@ -61,7 +61,8 @@ class Schedule:
 
     def narrowed(self, fixes: Sequence[Fix], more: tuple[str, ...] = ()) -> "Schedule":
         """On the same views, only those fixes' own tests, and `more` with all the fixes on."""
-        pairs, standing, proofs = {}, {}, set()
+        pairs, standing = {}, {}
+        proofs: set[str] = set()
         wide: tuple[str, ...] = ()
         for fix in fixes:
             proofs.update(fix.proof_tests)
