@@ -108,7 +108,7 @@ UNMENDED: dict[str, str] = {
         1d16361f
     """,
     "dcp-fsdp1-process-group": """
-        2759c806 3f74850f 74343b8a 8c22a62e bdfe880b f48b32f2
+        2759c806 3f74850f 74343b8a bdfe880b f48b32f2
     """,
     "dcp-non-strict-load": """
         2b1bbc90 48d50990 a5833767 c0b9db2f
@@ -132,7 +132,7 @@ UNMENDED: dict[str, str] = {
         87364d93
     """,
     "ddp-quantization-hooks": """
-        022584b6 2f9db452 3a2aaa2a 4e50e8fa 7fdb891c a70b66b1 c82b668a f97c218a
+        3a2aaa2a 4acccaf2 4e50e8fa 7fdb891c a70b66b1 c82b668a f97c218a
     """,
     "ddp-two-forwards": """
         bbeaf0a4
@@ -147,13 +147,13 @@ UNMENDED: dict[str, str] = {
         d705cdda
     """,
     "fsdp2-dataclass": """
-        24f577b2 48d048c1 7b8e59c2 8231f1eb fc729eb5
+        24f577b2 447d3d94 8231f1eb b224f982 fc729eb5
     """,
     "fsdp2-frozen-dtypes": """
         3d2ba11a 4ca5a449 553985a4 b0b95aa3 d0984555
     """,
     "fsdp2-hsdp-partial-reduce": """
-        43e3219d 43eca807 457213e1 5f480c39 724ec40b b79f4c0f cd7cafe0
+        43eca807 5052fa02 5f480c39 724ec40b b79f4c0f d85c4603 decd747f
     """,
     "fsdp2-idle-module-list": """
         0430e1de a2aa96ed
@@ -165,10 +165,10 @@ UNMENDED: dict[str, str] = {
         0bd004e6 bd2a9834
     """,
     "fsdp2-lone-head-casts": """
-        f230bcbe
+        0de016e3 7f75c443 f230bcbe
     """,
     "fsdp2-mixed-grad-dtypes": """
-        4ac85b11 681b84dc 6e4ff7e3 c712a54e e39509bc fba1223f
+        2b824cbe 34c739dc 9d9a6b71
     """,
     "fsdp2-offload-hooks": """
         0b59339f 5d8efa76
@@ -177,7 +177,7 @@ UNMENDED: dict[str, str] = {
         340b9dbf 629dee7c 654f9f02 6dc803fb 7c4544ca b5e1e2bf c79024e0 f8e534ae
     """,
     "fsdp2-partial-module-list": """
-        17eb47da 7a344525 b7a52d03 f69354f5
+        17eb47da a6c4c13e e741af33
     """,
     "fsdp2-pending-all-gather": """
         1fac9d33 e9ca4cef
@@ -192,13 +192,13 @@ UNMENDED: dict[str, str] = {
         2bd406a9
     """,
     "fsdp2-tensor-parallel-dtype": """
-        2abdae0a 2bdb1d03 2fb7a73e 38eec3a9
+        20575671 38eec3a9 3ab051ff
     """,
     "fsdp2-tied-weights": """
-        80e0be9f b3be6aa5 b93d26c1 c49503cf da62ad8b
+        80e0be9f b3be6aa5 c49503cf da62ad8b
     """,
     "fsdp2-unused-params": """
-        1e0ec93c 5001f9d1 a15e4d66 ad5e2171 bf53f043
+        5001f9d1 ad5e2171 bf53f043
     """,
     "no-shard-writeback": """
         8e639ae4 92c73eda a6cd43e9 ae75171c c4cd26a1 d690e194 e6deb2b6
@@ -210,7 +210,7 @@ UNMENDED: dict[str, str] = {
         889546ee dc5fc288
     """,
     "sharded-state-dict-hook": """
-        216eccec 2ae913b5 62caa88c 7bd26ee9 96f75779 99ee9b6b a3db73b5 ab846bbb
+        216eccec 2ae913b5 668a22b7 7bd26ee9 a3db73b5
     """,
     "tp-frozen-params": """
         06869de1 18cb8987 5a7a0b19 7c920ba8 94cf9dc6

@@ -6,6 +6,7 @@ upstream's cure. So a probe is believed only if the tree has no more of the unpa
 releases have for which it says the same. `patchset/probed_releases.py` holds how much that is.
 """
 
+import re
 import zlib
 from collections.abc import Iterator
 
@@ -19,6 +20,7 @@ from torch_overlay.planning.stock import are_of_one_release
 from torch_overlay.planning.trees import Tree
 
 _SHORTEST_LINE = 8
+_DEFINES = re.compile(rb"\s*(?:@.*\s+)*((?:def|class) \w+)")
 _MOST = 66  # percent
 _IN_PART = "is not mended, though the tree has some of upstream's cure"
 
@@ -83,10 +85,16 @@ def _signs(site: Site) -> Iterator[bytes]:
     old, new = site.edit.old, site.edit.new
     if squeezed(old) == squeezed(new):
         return
+    if not squeezed(old) and (defined := _DEFINES.match(new)):
+        if defined[1] not in site.text:  # wherever upstream has put it
+            yield b"not defined"
+        return
     if site.is_unmade(squeezed):
         yield b"as it was"
     function = squeezed(kept_lines.function_of(site.hunk, site.text))
-    if not site.is_made(squeezed) and _mostly_in(_telling(site.hunk.before), function):
+    has_helper = any(_DEFINES.match(edit.new) for edit in site.hunk.edits if not edit.old)
+    is_missing = not has_helper and not site.is_made(squeezed)
+    if is_missing and _mostly_in(_telling(site.hunk.before), function):
         yield b"not made"
     if not squeezed(new) and _mostly_in(_telling(old), function):
         yield b"not removed"
