@@ -45,11 +45,11 @@ class Hunk:
     def after(self) -> bytes:
         return self.reversed.before
 
-    @property
+    @cached_property
     def changed(self) -> int:
         return len(self.lines) - self._signs.count(b" ")
 
-    @property
+    @cached_property
     def removes(self) -> bool:
         return b"-" in self._signs
 

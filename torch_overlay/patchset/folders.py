@@ -4,7 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -53,9 +53,7 @@ def load(folder: Path) -> Fix:
     series, releases = series_in(folder, {path.name: read_file(path) for path in paths})
     path = folder / "fix.toml"
     try:
-        return _describe(
-            folder, tomllib.loads(read_file(path).decode("utf-8-sig")), series, releases
-        )
+        return _describe(folder, _table_in(read_file(path)), series, releases)
     except UnicodeDecodeError:
         raise OverlayError(f"cannot read {path}", "It is not UTF-8 text.", _RESTORE) from None
     except ValueError as error:
@@ -96,6 +94,13 @@ def series_in(folder: Path, files: Mapping[str, bytes]) -> tuple[tuple[Patch, ..
     return series, Span(sum((span.ranges for span in served), ())) if served else None
 
 
+@lru_cache(maxsize=256)
+def _table_in(text: bytes) -> dict[str, Any]:
+    return tomllib.loads(text.decode("utf-8-sig"))
+
+
+# By content, so that a second load sees every edit, and keeps what hunks have worked out.
+@lru_cache(maxsize=1024)
 def _plain(name: str, text: bytes) -> tuple[list[Patch], Span | None]:
     commits = patch_parser.parse(text)
     span = notes.releases_in(commits[0].head)

@@ -90,6 +90,7 @@ def end_of_block(source: bytes, offset: int, depth: int) -> int:
     return end.start() + 1 if end else len(source)
 
 
+@lru_cache(maxsize=1024)
 def is_within(source: bytes, offset: int, scope: bytes) -> bool:
     """Whether the offset is in the function or class that `scope` begins, as in `def forward`.
 
@@ -122,6 +123,7 @@ def definitions_above(source: bytes, offset: int) -> Iterator[tuple[int, bytes]]
         offset = start
 
 
+@lru_cache(maxsize=16)
 def meaning(source: bytes) -> str:
     """The same for two sources that differ only in prose and layout. Empty for invalid Python."""
     import ast

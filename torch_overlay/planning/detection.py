@@ -25,8 +25,11 @@ def any_matches(probes: Iterable[Probe], tree: Tree) -> bool:
 
 def matches(probe: Probe, tree: Tree) -> bool:
     content = tree.read(probe.path)
-    if content is None:
-        return False
+    return content is not None and _matches(probe, content)
+
+
+@lru_cache(maxsize=4096)
+def _matches(probe: Probe, content: bytes) -> bool:
     text: bytes | None = plain(content)
     words = _words_of(probe.contains)
     if words and not hunk_search.has(text, words):  # spares reading the file as code
@@ -62,10 +65,17 @@ def may_have(tree: Tree, variant: Variant) -> bool:
     """A quick look for one line that the variant adds, which spares most searches for all."""
     for diff in variant.diffs:
         for hunk in diff.hunks:
-            for line in hunk.lines:
-                if line[:1] == b"+" and _LANDMARK.match(line):
-                    return hunk_search.has(tree.read(diff.path) or b"", line[1:].rstrip())
+            if landmark := _landmark_in(hunk.lines):
+                return hunk_search.has(tree.read(diff.path) or b"", landmark)
     return True
+
+
+@lru_cache(maxsize=1024)
+def _landmark_in(lines: tuple[bytes, ...]) -> bytes:
+    for line in lines:
+        if line[:1] == b"+" and _LANDMARK.match(line):
+            return line[1:].rstrip()
+    return b""
 
 
 def has_lines_of(tree: Tree, variant: Variant) -> bool:

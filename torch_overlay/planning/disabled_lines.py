@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 
 from torch_overlay.patchset.diffs import Edit, Hunk, split_lines
 from torch_overlay.patchset.fixes import Variant
@@ -13,15 +14,16 @@ from torch_overlay.planning.trees import Tree
 
 def first_in(tree: Tree, variants: Sequence[Variant]) -> tuple[Variant, str] | None:
     """The variant that has such a line in the tree, and where that is."""
-    seen: set[int] = set()  # variants share most of their diffs
+    seen: set[object] = set()  # variants share most of their hunks
     for variant in variants:
-        for diff in (diff for diff in variant.diffs if id(diff) not in seen):
-            seen.add(id(diff))
+        for diff in variant.diffs:
             content = tree.read(diff.path)
             if not content or not diff.path.endswith(".py") or is_stock(content):
                 continue
             text = plain(content)
-            hunks = (hunk for hunk in diff.hunks if _may_be_on(text, hunk))
+            unseen = [hunk for hunk in diff.hunks if (diff.path, hunk.lines) not in seen]
+            seen.update((diff.path, hunk.lines) for hunk in unseen)
+            hunks = (hunk for hunk in unseen if _may_be_on(text, hunk))
             for site in (site for hunk in hunks for site in sites.of_hunk(text, hunk)):
                 if number := _disabled_line(site, variants):
                     return variant, f"{diff.path}: line {number} is commented out or reindented"
@@ -44,7 +46,7 @@ def _disabled_line(site: sites.Site, variants: Sequence[Variant]) -> int:
     wanted = [*above, *added, *below]
     if not added or not _has_words(site.text, wanted):
         return 0
-    lines = split_lines(site.text)
+    lines = _lines(site.text)
     for numbers in _places(site.text, wanted):
         differing = [n for n, line in zip(numbers, wanted, strict=True) if lines[n] != line]
         ours = [n for n in numbers[len(above) : len(above) + len(added)] if n in differing]
@@ -71,17 +73,22 @@ def _code_around(undoing: Edit, new: bytes) -> Iterator[list[bytes]]:
 def _places(text: bytes, wanted: Sequence[bytes]) -> Iterator[list[int]]:
     """The indices of each run of lines with those words, with any other comments between."""
     words = list(map(_words, wanted))
-    rows = [(n, said) for n, said, is_note in _rows(text) if not is_note or said in words]
-    for start, (_, said) in enumerate(rows):
-        if said == words[0]:
-            run = rows[start : start + len(words)]
-            if [each for _, each in run] == words:
-                yield [n for n, _ in run]
+    lines, said = _lines(text), _words_by_line(text)
+    start = -1
+    for _ in range(said.count(words[0])):
+        start = said.index(words[0], start + 1)
+        rows = (n for n in range(start, len(lines)) if said[n] in words or not _is_note(lines[n]))
+        run = list(islice(rows, len(words)))
+        if [said[n] for n in run] == words:
+            yield run
+
+
+_lines = lru_cache(maxsize=64)(split_lines)
 
 
 @lru_cache(maxsize=64)
-def _rows(text: bytes) -> list[tuple[int, bytes, bool]]:
-    return [(n, _words(line), _is_note(line)) for n, line in enumerate(split_lines(text))]
+def _words_by_line(text: bytes) -> list[bytes]:
+    return list(map(_words, _lines(text)))
 
 
 def _is_in_a_hunk(lines: bytes, variants: Sequence[Variant]) -> bool:

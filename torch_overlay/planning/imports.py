@@ -202,6 +202,11 @@ def missed(source: bytes, bindings: Collection[Binding]) -> set[Binding]:
     """Those of the bindings whose name the source uses, but does not bind."""
     if not mentioned(bindings, source) or not mentioned(bindings, code.only(source)):
         return set()
+    return {binding for binding in bindings if binding.bound.decode() in _unbound_in(source)}
+
+
+@lru_cache(maxsize=32)
+def _unbound_in(source: bytes) -> set[str]:
     import symtable
 
     try:
@@ -213,5 +218,4 @@ def missed(source: bytes, bindings: Collection[Binding]) -> set[Binding]:
         table = tables.pop()
         tables += table.get_children()
         used |= {s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced()}
-    used -= {s.get_name() for s in module.get_symbols() if s.is_assigned() or s.is_imported()}
-    return {binding for binding in bindings if binding.bound.decode() in used}
+    return used - {s.get_name() for s in module.get_symbols() if s.is_assigned() or s.is_imported()}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.diffs import Edit, Hunk
@@ -11,6 +12,7 @@ _HEADER = re.compile(rb"(?:async +)?((?:def|class) +(\w+))")
 _OPENS_A_DEFINITION = re.compile(rb"\s*(@|def |class |async def )")
 
 
+@lru_cache(maxsize=2048)
 def admits(text: bytes, at: int, hunk: Hunk, edit: Edit) -> bool:
     """Whether the edit may go at that offset, by what the hunk says of its function."""
     depth = _depth(edit)

@@ -78,6 +78,7 @@ def of_hunk(text: bytes, hunk: Hunk) -> Iterator[Site]:
             yield Site(text, hunk, edit, undoing)
 
 
+@lru_cache(maxsize=4096)
 def nearest_context(edit: Edit) -> tuple[bytes, bytes]:
     """As far as the first line of code on each side."""
     above = b"".join(hunk_search.to_first_code(edit.above[::-1])[::-1])
