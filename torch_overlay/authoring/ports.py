@@ -12,13 +12,7 @@ from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.diffs import split_lines
 from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning import detection, patch_stack, plan
-from torch_overlay.planning.trees import (
-    ChangedTree,
-    Changes,
-    FolderTree,
-    RememberedTree,
-    changes_between,
-)
+from torch_overlay.planning.trees import Changes, FolderTree, RememberedTree, changes_between
 
 _SIMILAR = 0.5  # of a file's lines must be in another for it to have moved there, as in git
 
@@ -31,7 +25,11 @@ class Snapshot:
     changes: Changes
 
     def read(self, path: str) -> bytes | None:
-        return ChangedTree(_stock(sources.fetch(self.release)), self.changes).read(path)
+        return self.changes[path] if path in self.changes else self._stock.read(path)
+
+    @cached_property
+    def _stock(self) -> RememberedTree:
+        return _tree_in(sources.fetch(self.release))
 
     def with_changes(self, changes: Changes) -> "Snapshot":
         return Snapshot(self.release, {**self.changes, **changes})
@@ -190,7 +188,7 @@ def _telling_lines(content: bytes) -> set[bytes]:
 
 
 @cache
-def _stock(root: Path) -> RememberedTree:
+def _tree_in(root: Path) -> RememberedTree:
     return RememberedTree(FolderTree(root))
 
 

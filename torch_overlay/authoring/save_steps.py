@@ -124,10 +124,12 @@ class _Saving:
     def note_collisions(self, saved: Iterable[Saved]) -> None:
         written = {each.old.name: each for each in saved if each.new}
         found: dict[tuple[str, str], list[str]] = {}
+        paths = {path for name in written for path in self.new.get(name).paths}
+        near = [fix for fix in self.new.fixes if fix.paths & paths]
         for release in versions.known(r for each in written.values() for r in each.releases):
             if not (here := [name for name in written if release in written[name].releases]):
                 continue
-            for status in plan.make(Snapshot(release, {}), self.new).statuses:
+            for status in plan.make(Snapshot(release, {}), self.new, near).statuses:
                 if status.state is State.CONFLICT and status.rivals:
                     for name in set(here) & {status.fix.name, *status.rivals}:
                         others = ", ".join(sorted({status.fix.name, *status.rivals} - {name}))

@@ -114,14 +114,16 @@ class Workbench:
     def write(self, entries: Iterable[BenchCommit]) -> None:
         """Make these the commits, and the files those of the last."""
         self.git.run("reset", "-q", "--mixed", BASE)
+        staged = Snapshot(self.release, {})
         for entry in entries:
-            for path, content in entry.tree.changes.items():
+            for path, content in entry.tree.since(staged).items():
                 if content is None:
                     self.git.run("update-index", "--force-remove", "--", path)
                 else:
                     blob = self.git.text("hash-object", "-w", "--stdin", stdin=content)
                     self.git.run("update-index", "--add", "--cacheinfo", "100644", blob, path)
             self._commit(commit_messages.with_trailer(entry.message, entry.fix), entry.author)
+            staged = entry.tree
         self.git.run("reset", "-q", "--hard")
 
     def mark_saved(self) -> None:
