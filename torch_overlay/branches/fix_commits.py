@@ -7,6 +7,7 @@ from torch_overlay.errors import OverlayError
 from torch_overlay.patchset import commit_messages, fork_checks
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
+from torch_overlay.planning import code
 from torch_overlay.planning.plan import Step, refuse_invalid_python
 from torch_overlay.planning.trees import FolderTree
 from torch_overlay.system.git import Git
@@ -27,8 +28,9 @@ class Committer:
 
     def commit_staged(self, fix: Fix, index: int, variant: Variant, remark: str = "") -> None:
         git, head = self.git, head_of(self.git)
-        before = {path: head.read(path) for path in variant.paths}
         after = {path: FolderTree(git.folder).read(path) for path in variant.paths}
+        # Each read starts git, and what a file was matters only if it is invalid now.
+        before = {path: head.read(path) for path in after if code.syntax_error(after[path] or b"")}
         try:
             refuse_invalid_python([Step(fix, index, variant, before, after)], self.branch.name)
         except OverlayError:
