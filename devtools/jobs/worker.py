@@ -3,6 +3,7 @@
 Two forked ranks run one job after another, which is ten times as quick as a fork for each.
 """
 
+import gc
 import json
 import multiprocessing
 import os
@@ -90,11 +91,14 @@ class _Pair:
 def main() -> None:
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
+    gc.disable()  # All that is imported here stays, and each collection would walk it again.
     releases.preload()
     if _DEVICE == "sim":
         simulator.install()
     standin.needed(_DEVICE)  # It probes once, here.
     menu = signatures.menu()  # which also imports each wrapper before the fork
+    gc.freeze()
+    gc.enable()
     with tempfile.TemporaryDirectory() as folder:
         tempfile.tempdir = folder  # for what a rank that is killed leaves behind
         pair = _Pair(folder)

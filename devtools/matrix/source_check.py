@@ -9,20 +9,20 @@ from functools import cache
 
 from ruff import find_ruff_bin
 
-from torch_overlay.authoring import fix_files, ports, sources
+from torch_overlay.authoring import fix_files, ports
 from torch_overlay.patchset import versions
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix
 from torch_overlay.planning import patch_stack, plan
 from torch_overlay.planning.plan import Plan, State
-from torch_overlay.planning.trees import ChangedTree, FolderTree, Tree
+from torch_overlay.planning.trees import ChangedTree, Tree
 
 # The oldest Python that torch ran on, from each release on.
 _OLDEST_PYTHON = {(1, 12): (3, 7), (2, 0): (3, 8), (2, 5): (3, 9), (2, 9): (3, 10)}
 
 
-def stock(release: str) -> FolderTree:
-    return FolderTree(sources.fetch(release))
+def stock(release: str) -> Tree:
+    return ports.Snapshot(release, {})
 
 
 def needed_on(release: str, catalog: Catalog) -> set[str]:

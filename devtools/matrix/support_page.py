@@ -1,6 +1,7 @@
 """Renders docs/reference/support.md from the sources' states and from what `verify` said."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from devtools.matrix import evidence, source_check
 from devtools.matrix.evidence import Evidence
@@ -39,12 +40,7 @@ def render(
     minors: dict[str, list[str]] = {}
     for release in versions.RELEASES:
         minors.setdefault(versions.minor(release), []).append(release)
-    states = {
-        release: {
-            s.fix.name: s.state for s in plan.make(source_check.stock(release), catalog).statuses
-        }
-        for release in versions.RELEASES
-    }
+    states = _states(catalog)
 
     def word(fix: Fix, state: State, group: list[str]) -> str:
         plain, on_sim = (
@@ -79,6 +75,16 @@ def render(
         ),
     }
     return _INTRODUCTION + "".join(f"\n## {title}\n\n{body}" for title, body in sections.items())
+
+
+@lru_cache(maxsize=2)
+def _states(catalog: Catalog) -> dict[str, dict[str, State]]:
+    """By release and by fix."""
+    states = {}
+    for release in versions.RELEASES:
+        statuses = plan.make(source_check.stock(release), catalog).statuses
+        states[release] = {status.fix.name: status.state for status in statuses}
+    return states
 
 
 def _word(catalog: Catalog, fix: Fix, state: State, results: Mapping[str, Evidence]) -> str:
