@@ -1,3 +1,5 @@
+import compileall
+import gc
 import shutil
 import subprocess
 import sys
@@ -11,6 +13,12 @@ from torch_overlay.patchset import versions
 from torch_overlay.system.cache import cache_dir
 
 from . import installs, repos
+
+
+def pytest_collection_finish():
+    """Many commands run in this process, which collects garbage as seldom as the program does."""
+    gc.freeze()
+    gc.set_threshold(200_000)
 
 
 @pytest.fixture(scope="session")
@@ -143,4 +151,5 @@ def unpacked(commit, folder):
         history.unpack(commit, folder)
     except OverlayError:
         pytest.skip(f"needs the history of this repository, back to {commit}")
+    compileall.compile_dir(folder / "torch_overlay", quiet=1)  # as pip does
     return folder

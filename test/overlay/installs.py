@@ -3,7 +3,9 @@
 import base64
 import contextlib
 import csv
+import functools
 import hashlib
+import io
 import json
 import os
 import py_compile
@@ -17,11 +19,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from devtools.release_repo import catalog_paths
+from torch_overlay import cli
 from torch_overlay.patchset.mailbox import format_patch
 
 REPO = Path(__file__).parents[2]
 DDP = "torch/nn/parallel/distributed.py"
 UTILS = "torch/distributed/utils.py"
+_TEST_TOOLS = ("pytest", "_pytest", "pluggy", "iniconfig", "xdist", "expecttest")
+_LARGE_LIBRARIES = ("transformers", "torch_geometric")  # which no test of a clone trains with
 
 
 def overlay(*args, env=None, **options):
@@ -30,6 +35,17 @@ def overlay(*args, env=None, **options):
     done = subprocess.run(command, capture_output=True, text=True, env=variables, **options)
     assert args[:1] == ("run",) or "run" in args or "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def in_this_process(*args):
+    """It spares a command its start, and the parsing of every patch."""
+    words, out, err = list(map(str, args)), io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            code = cli.main(words)
+        except SystemExit as ending:  # argparse's
+            code = ending.code
+    return subprocess.CompletedProcess(words, code, out.getvalue(), err.getvalue())
 
 
 def fingerprint(root):
@@ -56,8 +72,12 @@ class Install:
     python: Path
     site: Path
     cache: Path | None = None  # what its files are hard links into
+    always_as_a_program: bool = False
 
     def overlay(self, command, *args, **options):
+        starts_nothing = command in ("apply", "revert", "status") or "--dry-run" in args
+        if starts_nothing and not options and not self.always_as_a_program:
+            return in_this_process(command, "--python", self.python, *args)
         return overlay(command, "--python", self.python, *args, **options)
 
     def succeed(self, *args, **options):
@@ -104,7 +124,7 @@ class Install:
             shutil.rmtree(record.parent)
         self.cache = self.site.parents[3] / f"cache-{sources.name}"
         rows = []
-        for path in sorted({*catalog_paths(), DDP, UTILS, "torch/version.py"}):
+        for path in _installed_paths():
             if (source := sources / path).exists():
                 for root in (self.cache, self.site):
                     (root / path).parent.mkdir(parents=True, exist_ok=True)
@@ -121,6 +141,11 @@ class Install:
             csv.writer(file).writerows([*rows, (record.relative_to(self.site), "", "")])
 
 
+@functools.cache
+def _installed_paths():
+    return sorted({*catalog_paths(), DDP, UTILS, "torch/version.py"})
+
+
 def empty_environment(folder):
     venv.create(folder, symlinks=True)
     site = sysconfig.get_path("purelib", vars={"base": str(folder)})
@@ -130,12 +155,17 @@ def empty_environment(folder):
 @contextlib.contextmanager
 def clone_of(python):
     source = python.parents[1]
+
+    def left_out(folder, names):
+        if Path(folder).name == "site-packages":
+            return (*_TEST_TOOLS, *_LARGE_LIBRARIES)
+        return ("include", "share") if Path(folder) == source else ("terminfo",)
+
     with tempfile.TemporaryDirectory(dir=source.parents[1]) as scratch:
         clone = Path(scratch, "env")
-        subprocess.run(["cp", "-al", source, clone], check=True)
+        shutil.copytree(source, clone, symlinks=True, ignore=left_out, copy_function=os.link)
+        (clone / "include").symlink_to(source / "include")
         site = next(clone.glob("lib/python3.*/site-packages")).resolve()
-        for name in ("pytest", "_pytest", "pluggy", "iniconfig", "xdist", "expecttest"):
-            shutil.rmtree(site / name)
         yield Install(clone / "bin" / "python", site, source / site.relative_to(clone))
 
 

@@ -1,17 +1,14 @@
 """Test repositories, the command line on them, and small fixes to provoke conflicts with."""
 
-import contextlib
-import io
 import json
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from devtools import release_repo
-from torch_overlay import cli
 from torch_overlay.patchset.mailbox import format_patch
 
-from .installs import empty_environment
+from .installs import empty_environment, in_this_process
 
 RELEASES = ("2.10", "2.5", "2.8", "2.13")
 BRANCH, TOPIC = "release/2.10", "backport/release/2.10"
@@ -74,9 +71,8 @@ class Done:
 
 
 def overlay(*args, expect=0):
-    out, err = io.StringIO(), io.StringIO()
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-        done = Done(cli.main(list(map(str, args))), out.getvalue(), err.getvalue())
+    ended = in_this_process(*args)
+    done = Done(ended.returncode, ended.stdout, ended.stderr)
     assert done.code == expect, done.out + done.err
     return done
 

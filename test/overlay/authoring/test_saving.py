@@ -79,6 +79,10 @@ class Author:
 
 
 class Bench(Repo):
+    def write(self, path, text):
+        (self.root / path).unlink(missing_ok=True)  # it may be a hard link
+        super().write(path, text)
+
     def change(self, path, old, new):
         assert self.read(path).count(old) == 1
         self.write(path, self.read(path).replace(old, new))
@@ -95,14 +99,28 @@ def author(tmp_path):
         shutil.rmtree(tree)
 
 
-@pytest.fixture
-def mine(author):
-    """A two-line fix, next to a built-in one."""
+@pytest.fixture(scope="session")
+def saved_once(tmp_path_factory):
+    author = Author(tmp_path_factory.mktemp("saved") / "my pätches")
     author.describe("mine")
-    return author.write("mine", BESIDE, BESIDE + MINE)
+    return author.folder, author.write("mine", BESIDE, BESIDE + MINE).root
 
 
-@pytest.mark.slow
+@pytest.fixture
+def mine(author, saved_once):
+    """A two-line fix, next to a built-in one, and the work tree from which it was saved."""
+    folder, root = saved_once
+    shutil.copytree(folder, author.folder, dirs_exist_ok=True)
+    tree = Bench(author.folder.with_name("work trée 0"))
+    shutil.copytree(root, tree.root, ignore=shutil.ignore_patterns("torch", "objects"))
+    for never_written_in_place in ("torch", ".git/objects"):
+        source, copy = root / never_written_in_place, tree.root / never_written_in_place
+        subprocess.run(["cp", "-al", source, copy], check=True)
+    tree.git("config", "overlay.patches", author.folder)
+    tree.git("config", "core.trustctime", "false")  # each new link changes that time
+    return tree
+
+
 def test_the_shipped_series_round_trips(author):
     tree = author.edit("2.10")
     assert "[FSDP2]" in tree.git("log", "--format=%s")
@@ -127,7 +145,6 @@ def test_one_edit_on_an_old_release_changes_it_on_all(author, mine):
     assert "is None:" not in author.stored("mine")
 
 
-@pytest.mark.slow
 def test_a_change_can_be_kept_to_some_releases(author, mine):
     mine.change(STATE, "if output is None", "if output is ...")
     mine.save("--releases", ">=2.8,<2.14")
@@ -153,7 +170,6 @@ def test_a_conflict_stops_and_its_resolution_is_carried_on(author, mine):
     assert "if output is ...:" in author.patched("2.14.1")
 
 
-@pytest.mark.slow
 def test_fixes_built_on_a_changed_one_follow(author, mine):
     author.describe("later", requires=["mine"])
     author.write("later", MINE, MINE + "        output = later(output)\n")
@@ -168,7 +184,6 @@ def test_fixes_built_on_a_changed_one_follow(author, mine):
         )
 
 
-@pytest.mark.slow
 def test_an_older_work_tree_does_not_undo_a_newer_change(author, mine):
     other = author.edit("2.8", "mine")
     mine.change(STATE, "if output is None", "if output is ...")
@@ -187,7 +202,6 @@ def test_edit_keeps_the_change_after_a_new_requires(author, mine):
     assert all(MINE in author.patched(release, "mine") for release in SOME)
 
 
-@pytest.mark.slow
 def test_edit_keeps_the_change_after_a_requires_is_dropped(author, mine):
     author.describe("later", requires=["mine"])
     author.write("later", "if output is None", "if not output")
@@ -216,7 +230,6 @@ def test_a_patch_for_a_file_that_no_release_has_is_not_dropped(author, own):
     assert "+setting_number_50 = tuned_value(50)" in tree.read("torch/knobs.py")
 
 
-@pytest.mark.slow
 def test_changing_another_fixs_line_names_that_fix(author, mine):
     author.describe("rival")
     tree = author.edit("2.10", "mine", "rival")
@@ -226,7 +239,14 @@ def test_changing_another_fixs_line_names_that_fix(author, mine):
     assert "if not output" in author.patched("2.5.1", "mine")
 
 
-@pytest.mark.slow
+def test_saving_names_a_fix_of_ours_that_changes_the_same_lines(author):
+    author.describe("rival")
+    tree = author.edit("2.10", "rival")
+    tree.change(STATE, "flat_outputs, _ = tree_flatten(output)", "flat_outputs = [output]")
+    done = tree.save("--releases", "2.10")
+    assert "changes the same lines as fsdp2-" in done.out + done.err
+
+
 def test_a_series_with_a_module_and_an_import(author, mine, repo):
     module = "torch/distributed/fsdp/_fully_shard/_mine.py"
     mine.write(module, "def is_absent(output: object) -> bool:\n    return output is None\n")
@@ -300,7 +320,6 @@ def test_a_file_that_git_would_not_take_is_noticed(author, mine):
     assert any("`git apply` of mine/" in each for each in author.problems_without_us("mine"))
 
 
-@pytest.mark.slow
 def test_a_file_edited_by_hand_is_noticed_and_tidied(author, mine):
     def problems():
         loaded = catalog.load([author.folder])
@@ -315,7 +334,6 @@ def test_a_file_edited_by_hand_is_noticed_and_tidied(author, mine):
     assert path.read_bytes() == written
 
 
-@pytest.mark.slow
 def test_an_installed_package_is_never_written_to(author, from_a_wheel, tmp_path):
     def installed(*args):
         command = [sys.executable, from_a_wheel / "bin/torch-overlay", *args]
@@ -333,7 +351,6 @@ def test_an_installed_package_is_never_written_to(author, from_a_wheel, tmp_path
     assert fingerprint(from_a_wheel) == before
 
 
-@pytest.mark.slow
 def test_porting_stops_at_conflict_markers_and_leaves_other_releases(patches):
     author = Author(patches)
     tree = author.edit("2.0", "first")
@@ -377,9 +394,7 @@ def test_bad_input(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["precious"]
 
 
-def test_lines_that_were_only_moved_are_saved(author):
-    author.describe("mine")
-    author.write("mine", BESIDE, BESIDE + MINE)
+def test_lines_that_were_only_moved_are_saved(author, mine):
     author.write("mine", BESIDE + MINE, MINE + BESIDE)
     for release in ("2.8.0", "2.10.0"):
         assert MINE + BESIDE in author.patched(release, "mine")

@@ -32,7 +32,7 @@ def test_one_backport_gives_each_release_what_apply_gives(repo, tmp_path):
             p: c for p, c in site.files().items() if p.startswith("torch/") and stock.get(p) != c
         }
         touched = repo.git("diff", "--name-only", entry["branch"], "--", ":!test").splitlines()
-        assert {path: repo.files()[path] for path in touched} == patched
+        assert {path: (repo.root / path).read_bytes() for path in touched} == patched
     before = repo.whole_state()
     again = repo.overlay("backport", "--all", "--onto", *(f"release/{r}" for r in RELEASES))
     assert again.out.count("nothing to add") == len(RELEASES)

@@ -1,15 +1,17 @@
 """States come from content. These run on the real sources of each minor release."""
 
 import ast
+from functools import cache
 
 import pytest
 
-from torch_overlay.patchset import catalog, versions
+from torch_overlay.patchset import versions
 from torch_overlay.planning import imports, plan
 from torch_overlay.planning.plan import State
 from torch_overlay.planning.trees import ChangedTree, FolderTree
 
 from ..installs import DDP
+from .mutations import CATALOG
 
 STATE = "torch/distributed/fsdp/_fully_shard/_fsdp_state.py"
 FLAT = "torch/distributed/fsdp/_flat_param.py"
@@ -25,12 +27,21 @@ SPANS = {
 
 
 def states(tree):
-    return {status.fix.name: status.state for status in plan.make(tree, catalog.load()).statuses}
+    return states_in(plan.make(tree, CATALOG()))
+
+
+def states_in(planned):
+    return {status.fix.name: status.state for status in planned.statuses}
+
+
+@cache
+def plan_for_stock(root):
+    return plan.make(FolderTree(root), CATALOG())
 
 
 @pytest.mark.parametrize("minor", MINORS)
 def test_states_on_stock_releases(release_sources, minor):
-    found = states(FolderTree(release_sources(minor)))
+    found = states_in(plan_for_stock(release_sources(minor)))
     assert not {State.CONFLICT, State.APPLIED} & set(found.values())
     for name, bounds in SPANS.items():
         passed = sum(MINORS.index(minor) >= MINORS.index(bound) for bound in bounds)
@@ -42,13 +53,14 @@ def test_states_on_stock_releases(release_sources, minor):
 def test_the_version_string_decides_nothing(release_sources, minor, version):
     stock = FolderTree(release_sources(minor))
     renamed = ChangedTree(stock, {"torch/version.py": f"__version__ = '{version}'\n".encode()})
-    assert states(renamed) == states(stock)
-    assert plan.make(renamed, catalog.load()).changes == plan.make(stock, catalog.load()).changes
+    planned, wanted = plan.make(renamed, CATALOG()), plan_for_stock(stock.root)
+    assert states_in(planned) == states_in(wanted)
+    assert planned.changes == wanted.changes
 
 
 def test_a_vendor_that_backported_one_file_gets_its_hunk(release_sources):
     """conda-forge's 2.5.1 has the pickler class of 2.6, which leaks."""
-    path, fixes = "torch/serialization.py", catalog.load()
+    path, fixes = "torch/serialization.py", CATALOG()
     newer = (release_sources("2.6") / path).read_bytes().replace(b" TypeIs", b" TypeGuard")
     vendor = ChangedTree(FolderTree(release_sources("2.5")), {path: newer})
     changes = plan.make(vendor, fixes, [fixes.get("dcp-async-save-leak")]).changes
@@ -56,7 +68,7 @@ def test_a_vendor_that_backported_one_file_gets_its_hunk(release_sources):
 
 
 def with_fix(release_sources, name, release="2.10"):
-    stock, fixes = FolderTree(release_sources(release)), catalog.load()
+    stock, fixes = FolderTree(release_sources(release)), CATALOG()
     return ChangedTree(stock, plan.make(stock, fixes, [fixes.get(name)]).changes)
 
 
@@ -81,7 +93,7 @@ def test_comments_and_docstrings_are_no_fix(release_sources, prose):
 @pytest.mark.parametrize("patched", [False, True])
 def test_a_comment_in_every_context_changes_no_state(release_sources, patched):
     stock = FolderTree(release_sources("2.10"))
-    planned = plan.make(stock, catalog.load())
+    planned = plan.make(stock, CATALOG())
     tree = ChangedTree(stock, planned.changes if patched else {})
     edits = [edit for step in planned.steps for diff in step.variant.diffs for edit in diff.edits]
     touched = {row for edit in edits for row in (edit.old + edit.new).splitlines(keepends=True)}
@@ -101,7 +113,7 @@ def test_a_comment_in_every_context_changes_no_state(release_sources, patched):
 @pytest.mark.parametrize("patched", [False, True])
 def test_one_more_import_anywhere_changes_no_state(release_sources, patched):
     stock = FolderTree(release_sources("2.10"))
-    tree = ChangedTree(stock, plan.make(stock, catalog.load()).changes if patched else {})
+    tree = ChangedTree(stock, plan.make(stock, CATALOG()).changes if patched else {})
     text, wanted = tree.read(DDP), states(tree)
     for statement in imports.statements(text):
         more = text[: statement.start] + b"import math\n" + text[statement.start :]
@@ -118,10 +130,10 @@ def test_other_code_beside_our_patch_leaves_it_applied(release_sources):
     assert found["no-shard-writeback"] is State.UPSTREAM
 
 
-@pytest.mark.parametrize("name", catalog.load().names)
+@pytest.mark.parametrize("name", CATALOG().names)
 def test_every_fix_can_come_out_as_upstream(release_sources, name):
     """As if PyTorch had merged it with other comments and another layout."""
-    fix = catalog.load().get(name)
+    fix = CATALOG().get(name)
     tree = with_fix(release_sources, name, fix.series[0][-1].name)
     merged = {path: ast.unparse(ast.parse(text)).encode() for path, text in tree.changes.items()}
     assert states(ChangedTree(tree, merged))[name] is State.UPSTREAM

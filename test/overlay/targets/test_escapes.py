@@ -177,13 +177,14 @@ def test_what_may_lose_the_view_gets_a_warning(install, command):
         ("", "f() {{ date; }}\ncd . || exit 1\nn=$((1 << 2))\npython -I {train}", "refused"),
     ],
 )
-def test_a_shell_script_is_read_too(install, tmp_path, start, line, outcome):
+def test_a_shell_script_is_read_too(install, tmp_path, monkeypatch, start, line, outcome):
     train, script = tmp_path / "train.py", tmp_path / "job"
     train.write_text("import torch\n")
     script.write_text(f"#!/usr/bin/env bash\n{line.format(train=train)}\n")
     script.chmod(0o755)
     words = ("run", "--dry-run", "--fix", "fsdp2-dataclass", "--", *start.split(), script)
-    done = install.overlay(*words, env={"SLURM_EXPORT_ENV": "NONE"})
+    monkeypatch.setenv("SLURM_EXPORT_ENV", "NONE")
+    done = install.overlay(*words)
     assert done.returncode == (2 if outcome == "refused" else 0)
     assert (f"{script}:" in done.stderr) == (outcome != "quiet")
 

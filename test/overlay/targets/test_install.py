@@ -20,6 +20,13 @@ from ..installs import (
     write_fix,
 )
 
+
+@pytest.fixture
+def install(install):
+    install.always_as_a_program = True
+    return install
+
+
 JOURNAL = ".torch-overlay/journal.json"
 
 
