@@ -126,7 +126,7 @@ def _is_a_part(path: Sequence[str], depth: int) -> bool:
 def _dropped_keys(trial: Trial) -> Iterator[JobFinding]:
     """What the first start drops too comes from elsewhere, such as pretrained weights."""
     seen: dict[str, list[Note]] = defaultdict(list)
-    taken = set()  # by another part of the model
+    taken: set[str] = set()  # by another part of the model
     for note in trial.notes_on("dropped"):
         taken.update(note.content["taken"] if note.content["is_resumed"] else ())
         for key in note.content["keys"]:

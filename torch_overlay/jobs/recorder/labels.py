@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 _WRAPPED = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_orig_mod", "_fpw_module")
+_FROZEN_BY_PYTHON = 10_000  # 3.12 counts some hundred objects as frozen, and a job all of torch
 FSDP2_PACKAGES = ("torch.distributed.fsdp._fully_shard", "torch.distributed._composable.fsdp")
 UNWRAPPED = "unwrapped"  # no wrapper says who shares it
 SHARDED = ""
@@ -135,7 +136,7 @@ def _part_names(name: str, param: Any) -> set[str]:
 
 def live_modules() -> list[Any]:
     """A search, so that no module has to be hooked as it is built or run."""
-    was_frozen = gc.get_freeze_count()
+    was_frozen = gc.get_freeze_count() > _FROZEN_BY_PYTHON
     gc.unfreeze()
     found = [each for each in gc.get_objects() if issubclass(type(each), torch.nn.Module)]
     if was_frozen:

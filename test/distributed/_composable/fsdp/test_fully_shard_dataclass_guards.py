@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import sys
-import sys
 import types
 
 import pytest
