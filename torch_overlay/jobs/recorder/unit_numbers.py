@@ -11,7 +11,7 @@ from typing import Any
 
 from torch.nn.parallel import DistributedDataParallel
 
-from . import import_hooks, labels
+from . import callers, import_hooks, labels
 
 
 class UnitNumbers:
@@ -21,7 +21,7 @@ class UnitNumbers:
 
     def install(self) -> None:
         # Not its constructor, which looks at who calls it on the simulated device.
-        import_hooks.after_call(DistributedDataParallel, "_ddp_init_helper", self._on_unit)
+        import_hooks.after_call(DistributedDataParallel, "_ddp_init_helper", self._on_ddp)
         import_hooks.after("torch.distributed.fsdp._flat_param", self._watch_fsdp1)
         for package in labels.FSDP2_PACKAGES:
             import_hooks.after(f"{package}._fsdp_param_group", self._watch_fsdp2)
@@ -34,6 +34,11 @@ class UnitNumbers:
 
     def _watch_fsdp2(self, module: Any) -> None:
         import_hooks.after_call(module.FSDPParamGroup, "__init__", self._on_unit)
+
+    def _on_ddp(self, result: None, model: Any, /, *args: Any, **kwargs: Any) -> None:
+        """One rank alone may copy a model, as for a moving average."""
+        if next(callers.frames()).f_code.co_name != "__setstate__":
+            self._on_unit(result, model)
 
     def _on_unit(self, result: None, unit: Any, /, *args: Any, **kwargs: Any) -> None:
         ranks = tuple(labels.ranks_of(_group_of(unit)))

@@ -4,6 +4,7 @@
 """
 
 import contextlib
+import copy
 import itertools
 import os
 from collections import deque
@@ -461,6 +462,9 @@ def two_replicated_models():
 
 
 def routings():
+    first = DDP(named("averaged"))
+    if dist.get_rank() == 0:
+        copy.deepcopy(first)
     forever(_units2(), _units1(), _experts(), *map(_two_models, (fully_shard, fsdp1, DDP)))
 
 
