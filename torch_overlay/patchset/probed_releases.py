@@ -105,7 +105,7 @@ UNMENDED: dict[str, str] = {
         7f900059
     """,
     "dcp-flush-before-sync": """
-        1d16361f
+        1d16361f d0358607
     """,
     "dcp-fsdp1-process-group": """
         2759c806 3f74850f 74343b8a bdfe880b f48b32f2
@@ -132,7 +132,8 @@ UNMENDED: dict[str, str] = {
         87364d93
     """,
     "ddp-quantization-hooks": """
-        3a2aaa2a 4acccaf2 4e50e8fa 7fdb891c a70b66b1 c82b668a f97c218a
+        3a2aaa2a 4acccaf2 4e50e8fa 66bc0e47 6a21eeba 7e82e40f 7fdb891c 94ba71c6 a70b66b1 c1abf6d3
+        c82b668a f97c218a
     """,
     "ddp-two-forwards": """
         bbeaf0a4
@@ -158,11 +159,14 @@ UNMENDED: dict[str, str] = {
     "fsdp2-idle-module-list": """
         0430e1de a2aa96ed
     """,
+    "fsdp2-idle-unit": """
+        045944d7 f34ba318
+    """,
     "fsdp2-idle-unit-reduce": """
         5850d5fb 74880ac2 82eedb1e
     """,
     "fsdp2-integer-params": """
-        0bd004e6 bd2a9834
+        0a2dbd85 0bd004e6 abd25cad bd2a9834
     """,
     "fsdp2-lone-head-casts": """
         0de016e3 7f75c443 f230bcbe
@@ -183,7 +187,7 @@ UNMENDED: dict[str, str] = {
         1fac9d33 e9ca4cef
     """,
     "fsdp2-recompute-casts": """
-        58cdc839 666fe8af 72ead745 7f7c7920 ac4204b5
+        58cdc839 666fe8af 72ead745 7f7c7920 98c0c137 ac4204b5
     """,
     "fsdp2-recompute-unshard": """
         b13210ea
@@ -195,7 +199,7 @@ UNMENDED: dict[str, str] = {
         20575671 38eec3a9 3ab051ff
     """,
     "fsdp2-tied-weights": """
-        80e0be9f b3be6aa5 c49503cf da62ad8b
+        80e0be9f b3be6aa5 c49503cf da62ad8b fde0f414
     """,
     "fsdp2-unused-params": """
         5001f9d1 ad5e2171 bf53f043
@@ -213,6 +217,6 @@ UNMENDED: dict[str, str] = {
         216eccec 2ae913b5 668a22b7 7bd26ee9 a3db73b5
     """,
     "tp-frozen-params": """
-        06869de1 18cb8987 5a7a0b19 7c920ba8 94cf9dc6
+        06869de1 18cb8987 198c5d0d 4e6f13de 5a7a0b19 6b2dee50 6e425f6a 7c920ba8 94cf9dc6
     """,
 }

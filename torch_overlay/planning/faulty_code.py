@@ -23,6 +23,8 @@ _SHORTEST_LINE = 8
 _DEFINES = re.compile(rb"\s*(?:@.*\s+)*((?:def|class) \w+)")
 _MOST = 66  # percent
 _IN_PART = "is not mended, though the tree has some of upstream's cure"
+_LEFT_OVER = "has a part of our patch beside upstream's cure. On a branch, run `backport --refresh`"
+_OURS = b"made"
 
 
 def doubt_of_cure(tree: Tree, fix: Fix) -> str:
@@ -33,9 +35,9 @@ def doubt_of_cure(tree: Tree, fix: Fix) -> str:
     if not _is_to_check(tree, fix):
         return ""
     usual = probed_releases.UNMENDED.get(fix.name, "").split()
-    for mark, where in unmended(tree, fix):
+    for mark, doubt in unmended(tree, fix):
         if mark not in usual:
-            return f"{where} {_IN_PART}"
+            return doubt
     return ""
 
 
@@ -50,7 +52,7 @@ def doubt_of_absence(tree: Tree, fix: Fix) -> str:
 
 
 def unmended(tree: Tree, fix: Fix) -> Iterator[tuple[str, str]]:
-    """A checksum for each sign that some edit has not been made, and the place of that edit."""
+    """A checksum for each sign that an edit is missing, or is ours and left over, and the words."""
     for diff in (diff for variant in _variants(fix) for diff in variant.diffs):
         text = plain(tree.read(diff.path) or b"")
         for hunk in diff.hunks if text else ():
@@ -58,7 +60,8 @@ def unmended(tree: Tree, fix: Fix) -> Iterator[tuple[str, str]]:
                 for sign in _signs(site):
                     named = b"\0".join([sign, hunk.scope, site.edit.old, site.edit.new])
                     where = f"{diff.path}: the code near line {hunk.old_start}"
-                    yield f"{zlib.crc32(named):08x}", where
+                    what = _LEFT_OVER if sign == _OURS else _IN_PART
+                    yield f"{zlib.crc32(named):08x}", f"{where} {what}"
 
 
 def likeness(tree: Tree, fix: Fix) -> int:
@@ -85,6 +88,8 @@ def _signs(site: Site) -> Iterator[bytes]:
     old, new = site.edit.old, site.edit.new
     if squeezed(old) == squeezed(new):
         return
+    if _telling(new) and site.is_made():
+        yield _OURS
     if not squeezed(old) and (defined := _DEFINES.match(new)):
         if defined[1] not in site.text:  # wherever upstream has put it
             yield b"not defined"

@@ -225,10 +225,10 @@ class _Planner:
             # See Note [Whole or not at all].
             if self.remnants.is_half_made(fix):
                 return self._altered(fix, patches, on)
+            is_edited = probed is State.UPSTREAM and self.remnants.has_part_of(fix)
             if doubt := self._doubt_of(fix, probed):
                 nearest = self.remnants.nearest(patches[0])
-                return Status(fix, State.CONFLICT, (nearest,), doubt)
-            is_edited = probed is State.UPSTREAM and self.remnants.has_part_of(fix)
+                return Status(fix, State.CONFLICT, (nearest,), doubt, edited=is_edited)
             return Status(fix, probed, edited=is_edited)
         if not patches:
             return Status(fix, State.CONFLICT, (), f"{fix.name} has no patch file")

@@ -219,3 +219,14 @@ def test_no_other_variant_stands_in_where_a_vendor_changed_a_removed_line(trees,
                 ):
                     wrong.append((name, after.variants[0].name))
     assert tried > 20 and not wrong
+
+
+def test_a_hunk_of_ours_that_a_merge_has_left_beside_upstreams_cure(trees):
+    """This one uses a name that went with the other hunk."""
+    case = Case(trees["2.10.0"], "dcp-returned-metadata")
+    path, line = "torch/distributed/checkpoint/filesystem.py", b" = self.storage_meta()\n"
+    ours = b"        vars(returned).update(vars(metadata))\n"
+    text = trees["2.12.0"].read(path)
+    assert text.count(line) == 1 and line + ours in case.planned.changes[path]
+    status = case.status(ChangedTree(trees["2.12.0"], {path: text.replace(line, line + ours)}))
+    assert status.state is State.CONFLICT and "--refresh" in status.detail
