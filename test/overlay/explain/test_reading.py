@@ -239,6 +239,14 @@ def test_a_gradient_of_another_dtype_singles_out_no_fix():
     assert (found.suspects[0].fix.name, found.singled_out) == ("fsdp2-frozen-dtypes", None)
 
 
+@pytest.mark.parametrize(
+    "message", ["expect_autograd_hooks_ INTERNAL ASSERT FAILED", "should use `_saved_grad_shard`"]
+)
+def test_an_error_that_a_fix_cures_only_with_some_options(message):
+    found = explained(f"RuntimeError: {message}\n")
+    assert "The error stays" in found.suspects[0].caveat and not found.singled_out
+
+
 def test_a_crash_in_a_patched_line(tmp_path, release_sources):
     line = "    def _post_forward(self, output):\n"
     edit = {DDP: (line, f"{line}        output = self.no_such_thing(output)\n")}
