@@ -12,6 +12,8 @@ from torch_overlay.jobs.trials import KINDS, Spot, Summary, Trial
 # Of a tensor's norm. The sums in a summary are rounded, and by how much depends on addresses.
 _ROUNDING = 1e-4
 _MARGIN = 8  # times the noise, which is estimated from only a few numbers
+_SHARE_OF_AN_UPDATE = 0.1
+_FINEST = 5e-7  # that the float32 sums of a summary can tell
 LOUDEST = 0.05  # of a tensor's norm: under more noise, no change could be told
 _OTHER_MODEL = " (other model: "  # in a buffer's name, as `recorder.other_models` has it
 
@@ -38,13 +40,13 @@ class Noise:
         """The parameters and buffers of which too little can be told."""
         return sorted({name for (_, name), own in self.largest.items() if own > LOUDEST})
 
-    def covers(self, spot: Spot, relative: float, precision: float) -> bool:
+    def covers(self, spot: Spot, relative: float, rounding: float) -> bool:
         if not self.largest and not self.allows_rounding:
             return False
         own = self.largest.get((spot.kind, spot.parameter), 0)
         if own > LOUDEST and self.level > LOUDEST:
             return True
-        return relative <= max(_MARGIN * own, precision, 1e-5)
+        return relative <= max(_MARGIN * own, rounding)
 
 
 ROUNDING_ONLY = Noise(allows_rounding=True)
@@ -78,13 +80,29 @@ def every(one: Trial, other: Trial, beyond: Noise | None = None) -> Iterator[Dif
     for spot, relative in _distances(one, other):
         if relative is None:
             continue
-        precision = (one.tensors.get(spot) or other.tensors[spot]).precision
-        if not (beyond and beyond.covers(spot, relative, precision)):
+        if not (beyond and beyond.covers(spot, relative, _rounding(spot, one, other))):
             size = relative if math.isfinite(relative) else None
             yield Difference(spot.step, spot.rank, spot.parameter, spot.kind, size)
     if one.length != other.length or bool(one.failure) != bool(other.failure):
         error = one.error or other.error
         yield Difference(min(one.length, other.length) + 1, error.rank if error else None)
+
+
+def _rounding(spot: Spot, *trials: Trial) -> float:
+    """How far a tensor may be off though it was never seen to vary.
+
+    A step often moves a weight by less than its dtype's precision, so the update sets its limit.
+    """
+    having = [trial.tensors for trial in trials if spot in trial.tensors]
+    usual = max(having[0][spot].precision, 1e-5)
+    updates = []
+    for tensors in having if spot.kind == "weight" else ():
+        earlier = spot._replace(kind=KINDS[0]), spot._replace(step=spot.step - 1)
+        if before := next(filter(None, map(tensors.get, earlier)), None):
+            updates.append(distance(before, tensors[spot]) or 0)
+    if not updates:
+        return usual
+    return min(usual, max(_SHARE_OF_AN_UPDATE * max(updates), _FINEST))
 
 
 def first(one: Trial, other: Trial, beyond: Noise | None = None) -> Difference | None:

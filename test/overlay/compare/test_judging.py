@@ -58,6 +58,18 @@ def test_noise_is_no_change_and_hides_no_fault(noise):
         assert (found.difference.step, found.difference.parameter) == (2, "layer7")
 
 
+@pytest.mark.parametrize(("off", "effect"), [(1e-5, "same"), (3e-4, "changed")])
+def test_a_weight_in_bfloat16_is_judged_by_its_update(off, effect):
+    def job(number, fixes):
+        found = trial(number, 1e-6)
+        for step, kind in ((1, KINDS[0]), (1, "weight")):
+            moved = (kind == "weight") * (1e-3 + off * ("c" in fixes))
+            found.tensors[Spot(step, kind, 0, "w")] = Summary(hash(moved), 1, moved, moved, 2**-7)
+        return found
+
+    assert verdict(job)[0].effect == effect
+
+
 def test_one_noisy_tensor_excuses_no_other():
     def job(number, fixes):
         tensors = trial(0).tensors
