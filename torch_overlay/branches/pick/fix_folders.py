@@ -37,10 +37,16 @@ def save(
     """One patch as the change was written, and one for each release. Returns what is left out."""
     commits = {"original": [change.source for change in changes]}
     for outcome in outcomes:
-        if picked := [change.commit for change in outcome.changes if change.commit]:
+        picked = [change.commit for change in outcome.changes if change.commit]
+        if len(picked) == len(changes):  # else the branch had a part, which its release may lack
             commits[versions.minor(outcome.version) or "branch"] = picked
-    sides = {name: _sides(git, each) for name, each in commits.items()}
-    left_out = [path for path in sides["original"][1] if not _is_shipped(path)]
+    left_out = [path for path in _sides(git, commits["original"])[1] if not _is_shipped(path)]
+    sides = {name: _sides(git, each) for name, each in commits.items() if _is_a_chain(git, each)}
+    if not sides:
+        raise OverlayError(
+            "other commits change the same files between these, so they make no single patch",
+            "Name them oldest first, with --onto a release's branch that has none of them.",
+        )
     patches: dict[str, bytes] = {}
     marks: list[str] = []  # a file that a release has if it has the code to be changed
     for name, (before, after) in sides.items():
@@ -62,6 +68,17 @@ def save(
 
 def _is_shipped(path: str) -> bool:
     return path.startswith("torch/") and not path.startswith("torch/csrc/") and path.endswith(".py")
+
+
+def _is_a_chain(git: Git, commits: Sequence[str]) -> bool:
+    """Whether each finds a shipped file as the one before left it."""
+    left: Files = {}
+    for commit in commits:
+        before, after = _sides(git, [commit])
+        if any(_is_shipped(p) and left.get(p, text) != text for p, text in before.items()):
+            return False
+        left |= after
+    return True
 
 
 def _sides(git: Git, commits: Sequence[str]) -> tuple[Files, Files]:

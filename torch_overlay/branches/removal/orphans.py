@@ -8,10 +8,9 @@ from pathlib import PurePosixPath
 from torch_overlay.branches import undefined
 from torch_overlay.planning import code
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import ledger
+from torch_overlay.targets.checkout import ledger, lost_names
 from torch_overlay.targets.checkout.git_trees import WholeTree, head_of
 
-_DEFINITION = re.compile(rb"^(?:def |class )(\w+)|^(\w+)(?::| =)", re.M)
 _ATTRIBUTE = re.compile(rb"^ +self\.(\w+)(?:: [^=\n]+)? = ", re.M)
 _LOCAL = re.compile(rb"^ +(\w+)(?:: [^=\n]+)? = ", re.M)
 
@@ -26,7 +25,7 @@ def since(git: Git, start: str) -> list[str]:
         old, new = before.read(path), now.read(path)
         if old is None or not path.endswith(".py"):
             continue
-        lost = _defined(old) - _defined(new or b"")
+        lost = lost_names.defined_in(old) - lost_names.defined_in(new or b"")
         members |= _members(old) - _members(new)
         # A quick look, which spares most branches the slow one.
         is_used_at_home |= any(name.encode() in (new or b"") for name in lost)
@@ -38,10 +37,6 @@ def since(git: Git, start: str) -> list[str]:
     if is_used_at_home:
         found += [lack.text for lack in undefined.names(git, start)]
     return list(dict.fromkeys(found))
-
-
-def _defined(source: bytes) -> set[str]:
-    return {b"".join(groups).decode() for groups in _DEFINITION.findall(source)}
 
 
 def _assigned(source: bytes | None) -> set[bytes]:

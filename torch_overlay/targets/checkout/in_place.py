@@ -14,7 +14,7 @@ from torch_overlay.planning.file_patcher import Misfit
 from torch_overlay.planning.plan import Plan, State
 from torch_overlay.planning.trees import Changes, FolderTree, changes_between, version_of
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import committer, history
+from torch_overlay.targets.checkout import committer, history, lost_names
 from torch_overlay.targets.checkout.git_trees import AsCommitted, WorkTree, read_any
 
 
@@ -117,11 +117,20 @@ def reverting(work: WorkTree, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[
                 bare, (item for item in found.items() if item[0][0] not in going)
             )
             paths = {path for (name, _), v in found.items() if name in going for path in v.paths}
-            return [n for n in catalog.names[::-1] if n in going], changes_between(
-                work, rest, paths
-            )
+            changes = changes_between(work, rest, paths)
+            _refuse_to_orphan(work, changes)
+            return [name for name in catalog.names[::-1] if name in going], changes
     raise ConflictError(
         f"cannot revert {', '.join(sorted(stuck or going))}: "
         "the lines of the patch, or around it, have changed",
         "Nothing was changed. Undo its commit with `git revert`, or keep it with --exclude.",
     )
+
+
+def _refuse_to_orphan(work: WorkTree, changes: Changes) -> None:
+    if uses := list(lost_names.uses_after(work.repository, changes)):
+        raise ConflictError(
+            "the checkout's own code uses names that would go with the fixes",
+            *uses,
+            "Nothing was changed. Change that code first, or keep the fix with --exclude.",
+        )
