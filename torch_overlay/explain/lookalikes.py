@@ -12,13 +12,15 @@ class Lookalike:
 
 
 _SECOND_ORDER = r"create_graph\W*True|autograd\.grad\(|autograd/__init__\.py in grad\b"
+_KEPT_LOSS = r"self\.\w*(aux|loss)\w* *= *(?! |None|\d|(torch\.)?nn\.)"
 _LOOKALIKES = (
     Lookalike(
         r"setStorage: .* storage of size 0|its data is not allocated yet|expected to be in states",
         "A gradient penalty or another backward with create_graph=True gives the same error under "
-        "FSDP, and so does a parameter that is used outside its unit's forward. No fix cures "
-        "those. To tell, drop that term from the loss.",
-        _SECOND_ORDER,
+        "FSDP, and so do a parameter that is used outside its unit's forward, and a side loss that "
+        "a unit keeps and does not return. No fix cures those. To tell, drop that term from the "
+        "loss.",
+        f"{_SECOND_ORDER}|{_KEPT_LOSS}",
     ),
     Lookalike(
         r"got mixed torch\.Tensor and DTensor",

@@ -188,6 +188,7 @@ PYDANTIC = "fully_shard(model)\nfrom pydantic import BaseModel\nclass Box(BaseMo
         ("RuntimeError: Missing key in checkpoint state_dict: o.state.w.step", "", "no optimizer"),
         ("RuntimeError: aten.mm: got mixed torch.Tensor and DTensor", "", "outside its unit"),
         (STORAGE, "", "gradient penalty"),
+        (STORAGE, SHARDED + MODULE.format("self.aux = x.sum()", "..."), "side loss"),
         (STORAGE, SHARDED.replace("class Box", "class Box(ModelOutput)"), "outside its unit"),
         (f"a.py:1: UserWarning: see pydantic\n{STORAGE}", "fully_shard(model)\n", "penalty"),
         (STORAGE, "fully_shard(model)\nsettings = types.SimpleNamespace(lr=1)\n", "penalty"),
