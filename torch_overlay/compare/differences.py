@@ -77,10 +77,13 @@ def noise(runs: Sequence[Trial]) -> Noise:
 
 
 def every(one: Trial, other: Trial, beyond: Noise | None = None) -> Iterator[Difference]:
-    for spot, relative in _distances(one, other):
+    distances = dict(_distances(one, other))
+    other_updates = _other_updates(distances, one, other, beyond) if beyond else set()
+    for spot, relative in distances.items():
         if relative is None:
             continue
-        if not (beyond and beyond.covers(spot, relative, _rounding(spot, one, other))):
+        rounding = max((one.tensors.get(spot) or other.tensors[spot]).precision, 1e-5)
+        if not (beyond and beyond.covers(spot, relative, rounding)) or spot in other_updates:
             size = relative if math.isfinite(relative) else None
             yield Difference(spot.step, spot.rank, spot.parameter, spot.kind, size)
     if one.length != other.length or bool(one.failure) != bool(other.failure):
@@ -88,21 +91,32 @@ def every(one: Trial, other: Trial, beyond: Noise | None = None) -> Iterator[Dif
         yield Difference(min(one.length, other.length) + 1, error.rank if error else None)
 
 
-def _rounding(spot: Spot, *trials: Trial) -> float:
-    """How far a tensor may be off though it was never seen to vary.
+def _other_updates(
+    distances: dict[Spot, float | None], one: Trial, other: Trial, beyond: Noise
+) -> set[Spot]:
+    """The weights whose update differs by over a tenth, in the steps where most of them do.
 
-    A step often moves a weight by less than its dtype's precision, so the update sets its limit.
+    A step often moves a weight by less than its dtype's precision, which would hide a lost
+    optimizer state. But then few elements move, and by chance one more may in a few tensors.
     """
-    having = [trial.tensors for trial in trials if spot in trial.tensors]
-    usual = max(having[0][spot].precision, 1e-5)
-    updates = []
-    for tensors in having if spot.kind == "weight" else ():
-        earlier = spot._replace(kind=KINDS[0]), spot._replace(step=spot.step - 1)
-        if before := next(filter(None, map(tensors.get, earlier)), None):
-            updates.append(distance(before, tensors[spot]) or 0)
-    if not updates:
-        return usual
-    return min(usual, max(_SHARE_OF_AN_UPDATE * max(updates), _FINEST))
+    moved: dict[int, dict[Spot, bool]] = defaultdict(dict)
+    for spot, relative in distances.items():
+        if spot.kind == "weight" and (update := max(_update(one, spot), _update(other, spot))):
+            limit = max(_SHARE_OF_AN_UPDATE * update, _FINEST)
+            moved[spot.step][spot] = not beyond.covers(spot, relative or 0, limit)
+    found: set[Spot] = set()
+    for is_off in moved.values():
+        if 2 * sum(is_off.values()) > len(is_off):
+            found.update(spot for spot in is_off if is_off[spot])
+    return found
+
+
+def _update(trial: Trial, spot: Spot) -> float:
+    """How far that step has moved the weight, if that was recorded."""
+    earlier = spot._replace(kind=KINDS[0]), spot._replace(step=spot.step - 1)
+    before = next(filter(None, map(trial.tensors.get, earlier)), None)
+    after = trial.tensors.get(spot)
+    return (distance(before, after) or 0) if before and after else 0
 
 
 def first(one: Trial, other: Trial, beyond: Noise | None = None) -> Difference | None:

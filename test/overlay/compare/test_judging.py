@@ -58,13 +58,17 @@ def test_noise_is_no_change_and_hides_no_fault(noise):
         assert (found.difference.step, found.difference.parameter) == (2, "layer7")
 
 
-@pytest.mark.parametrize(("off", "effect"), [(1e-5, "same"), (3e-4, "changed")])
-def test_a_weight_in_bfloat16_is_judged_by_its_update(off, effect):
+@pytest.mark.parametrize(
+    ("off", "which", "effect"),
+    [(1e-5, "uvw", "same"), (3e-4, "w", "same"), (3e-4, "vw", "changed")],
+)
+def test_weights_in_bfloat16_are_judged_by_their_updates(off, which, effect):
     def job(number, fixes):
         found = trial(number, 1e-6)
-        for step, kind in ((1, KINDS[0]), (1, "weight")):
-            moved = (kind == "weight") * (1e-3 + off * ("c" in fixes))
-            found.tensors[Spot(step, kind, 0, "w")] = Summary(hash(moved), 1, moved, moved, 2**-7)
+        for name in "uvw":
+            moved = 1e-3 + off * ("c" in fixes and name in which)
+            found.tensors[Spot(1, KINDS[0], 0, name)] = Summary(0, 1, 0, 0, 2**-7)
+            found.tensors[Spot(1, "weight", 0, name)] = Summary(hash(moved), 1, moved, moved, 2**-7)
         return found
 
     assert verdict(job)[0].effect == effect
