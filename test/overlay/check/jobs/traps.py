@@ -532,13 +532,13 @@ def resuming():
         set_state_dict(
             model, optimizer, model_state_dict=saved["model"], optim_state_dict=saved["optimizer"]
         )
-        if not IS_FAULTY:
-            torch.set_rng_state(saved[key])
         # As in torchtitan, each part of a model is handed all that there is.
         parts = [named("first"), named("second")]
         everything = parts[0].state_dict() | parts[1].state_dict() | {"optimizer": optimizer}
         for part in parts:
             part.load_state_dict(everything, strict=False)
+        if not IS_FAULTY:
+            torch.set_rng_state(saved[key])
     for number in itertools.count(1):
         step()
         if number % 2 == 0:
