@@ -43,7 +43,7 @@ def _print_table(results: dict[str, Any]) -> None:
 
 
 def main() -> int:
-    args = common.parser("bench-traversal", __doc__, rounds=41).parse_args()
+    args = common.parser("bench-traversal", __doc__, rounds=121).parse_args()
     torch, catalog = interpreter.find(common.python(args)), catalogs.load()
     chosen = {"stock": [], "safe": catalog.select(Choice(safe=True)), "all": list(catalog.fixes)}
     with common.on_one_core(), ExitStack() as stack:
