@@ -19,6 +19,7 @@ class TestFSDPNoShardOffload(DTensorTestBase):
     @with_comms
     def test_device_copy_is_recorded(self):
         if self.device_type == "cpu":
+            torch.distributed.barrier()  # a peer may still be connecting
             self.skipTest("CPU offload needs an accelerator")
         device = torch.empty(0, device=self.device_type).device
         model = FSDP(

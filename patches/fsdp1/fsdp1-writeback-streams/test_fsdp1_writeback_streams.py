@@ -18,6 +18,7 @@ class TestFSDPWritebackStreams(DTensorTestBase):
     @with_comms
     def test_a_replaced_gradient_is_accumulated_into(self):
         if self.device_type == "cpu":
+            torch.distributed.barrier()  # a peer may still be connecting
             self.skipTest("only an accelerator has streams")
         device = torch.empty(0, device=self.device_type).device
         layer = nn.Linear(4, 4, bias=False).to(device)

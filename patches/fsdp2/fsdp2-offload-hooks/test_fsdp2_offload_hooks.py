@@ -17,6 +17,7 @@ class TestFSDP2OffloadHooks(DTensorTestBase):
     @with_comms
     def test_copy_is_done_before_the_hook(self):
         if self.device_type == "cpu":
+            torch.distributed.barrier()  # a peer may still be connecting
             self.skipTest("CPU offload needs an accelerator")
         model = nn.Linear(4, 4, bias=False)
         fully_shard(
