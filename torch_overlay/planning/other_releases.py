@@ -6,7 +6,6 @@ may call what is no longer there. Its lines are whole, and yet the fix is not.
 
 from collections.abc import Sequence
 
-from torch_overlay.patchset.diffs import IMPORTS
 from torch_overlay.patchset.fixes import Variant
 from torch_overlay.planning import detection, file_patcher, hunk_search, patch_stack
 from torch_overlay.planning.file_patcher import Misfit
@@ -38,17 +37,11 @@ def _evidence(tree: Tree, variant: Variant) -> int:
 
 def _lost_lines(tree: Tree, variant: Variant) -> int:
     """How much of the variant's context the tree does not have in any layout."""
-    lost = 0
-    for diff in variant.diffs:
-        text = file_patcher.plain(tree.read(diff.path) or b"")
-        for hunk in diff.hunks:
-            if hunk.scope == IMPORTS:
-                lost += file_patcher.absent_signs(hunk, text)
-                continue
-            context = (line[1:] for line in hunk.lines if line[:1] == b" ")
-            changed = (line for line in context if not hunk_search.has(text, line))
-            lost += sum(squeezed(line) not in squeezed(text) for line in changed)
-    return lost
+    return patch_stack.absent_context(tree, variant, _has_in_any_layout)
+
+
+def _has_in_any_layout(text: bytes, line: bytes) -> bool:
+    return hunk_search.has(text, line) or squeezed(line) in squeezed(text)
 
 
 def _without(tree: Tree, variant: Variant) -> Tree:

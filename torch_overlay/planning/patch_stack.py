@@ -1,6 +1,6 @@
 """Puts patches on a tree, or takes them off, one after another."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -142,6 +142,11 @@ def _unapplied(tree: Tree, variant: Variant) -> Iterator[bool]:
 
 def resemblance(tree: Tree, variant: Variant) -> int:
     """By the context alone, which is the same with any part of the patch on."""
+    return context_size(variant) - 2 * absent_context(tree, variant, hunk_search.has)
+
+
+def absent_context(tree: Tree, variant: Variant, has: Callable[[bytes, bytes], bool]) -> int:
+    """How much of the variant's context the tree lacks. `has` takes a file's text and a line."""
     absent = 0
     for diff in variant.diffs:
         text = file_patcher.plain(tree.read(diff.path) or b"")
@@ -150,8 +155,8 @@ def resemblance(tree: Tree, variant: Variant) -> int:
                 absent += file_patcher.absent_signs(hunk, text)
                 continue
             context = (line[1:] for line in hunk.lines if line[:1] == b" ")
-            absent += sum(not hunk_search.has(text, line) for line in context)
-    return context_size(variant) - 2 * absent
+            absent += sum(not has(text, line) for line in context)
+    return absent
 
 
 def name_problem(patched: Tree, variant: Variant, variants: Sequence[Variant]) -> str:
