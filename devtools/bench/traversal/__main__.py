@@ -1,10 +1,12 @@
 """What the fixes add to a training step, with small arguments and with large ones.
 
-Stock torch and the safe fixes take turns, and each figure is the median of their turns' ratios.
+Stock torch and the safe fixes take turns in several pairs of processes, and each figure is the
+median of their turns' ratios.
 """
 
+import collections
+import functools
 import statistics
-from contextlib import ExitStack
 from typing import Any
 
 from devtools import script
@@ -16,19 +18,37 @@ from torch_overlay.system import console
 from torch_overlay.targets import interpreter
 
 
-def _case(workers: dict[str, Worker], wrapper: str, argument: str, rounds: int) -> dict[str, Any]:
-    def time(side: str) -> float:
-        workers[side].ask([wrapper, argument])
-        return float(workers[side].answer())
+# One process is up to 3% faster than the next for as long as it lives, whatever it runs.
+STARTS = 7
 
-    turns = [(time("stock"), time("safe")) for _ in range(rounds)]
+Case = tuple[str, str]
+
+
+def _time(side: Worker, case: Case) -> float:
+    side.ask(list(case))
+    return float(side.answer())
+
+
+def _cases(side: Worker) -> list[Case]:
+    return [(wrapper, argument) for wrapper, argument in side.answer()]
+
+
+def _take_turns(stock: Worker, safe: Worker, rounds: int) -> dict[Case, list[tuple[float, float]]]:
+    _cases(stock)
+    turns = {}
+    for case in _cases(safe):
+        turns[case] = [(_time(stock, case), _time(safe, case)) for _ in range(rounds)]
+    return turns
+
+
+def _figures(case: Case, turns: list[tuple[float, float]], with_all: float) -> dict[str, Any]:
     stock = statistics.median(old for old, _ in turns)
     return {
-        "wrapper": wrapper,
-        "argument": argument,
+        "wrapper": case[0],
+        "argument": case[1],
         "stock_ms": stock,
         "safe_ratio": statistics.median(new / old for old, new in turns),
-        "all_ratio": time("all") / stock,  # one turn: it may take seconds
+        "all_ratio": with_all / stock,
     }
 
 
@@ -43,16 +63,18 @@ def _print_table(results: dict[str, Any]) -> None:
 
 
 def main() -> int:
-    args = common.parser("bench-traversal", __doc__, rounds=121).parse_args()
+    args = common.parser("bench-traversal", __doc__, rounds=21).parse_args()
     torch, catalog = interpreter.find(common.python(args)), catalogs.load()
-    chosen = {"stock": [], "safe": catalog.select(Choice(safe=True)), "all": list(catalog.fixes)}
-    with common.on_one_core(), ExitStack() as stack:
-        workers = {
-            side: stack.enter_context(worker(f"{__package__}.steps", torch, catalog, fixes))
-            for side, fixes in chosen.items()
-        }
-        names = [each.answer() for each in workers.values()][0]
-        cases = [_case(workers, w, a, args.rounds) for w, a in names]
+    start = functools.partial(worker, f"{__package__}.steps", torch, catalog)
+    turns: dict[Case, list[tuple[float, float]]] = collections.defaultdict(list)
+    with common.on_one_core():
+        for _ in range(STARTS):
+            with start([]) as stock, start(catalog.select(Choice(safe=True))) as safe:
+                for case, taken in _take_turns(stock, safe, args.rounds).items():
+                    turns[case] += taken
+        with start(list(catalog.fixes)) as every_fix:  # one turn: it may take seconds
+            with_all = {case: _time(every_fix, case) for case in _cases(every_fix)}
+    cases = [_figures(case, taken, with_all[case]) for case, taken in turns.items()]
     script.show({"torch": torch.version, "cases": cases}, _print_table, as_json=args.json)
     return 0
 
