@@ -6,6 +6,7 @@ median of their turns' ratios.
 
 import collections
 import functools
+import random
 import statistics
 from typing import Any
 
@@ -35,8 +36,9 @@ def _cases(side: Worker) -> list[Case]:
 
 def _take_turns(stock: Worker, safe: Worker, rounds: int) -> dict[Case, list[tuple[float, float]]]:
     _cases(stock)
-    turns = {}
-    for case in _cases(safe):
+    cases, turns = _cases(safe), {}
+    random.shuffle(cases)  # what ran earlier decides where a case's objects lie in memory
+    for case in cases:
         turns[case] = [(_time(stock, case), _time(safe, case)) for _ in range(rounds)]
     return turns
 
@@ -74,7 +76,7 @@ def main() -> int:
                     turns[case] += taken
         with start(list(catalog.fixes)) as every_fix:  # one turn: it may take seconds
             with_all = {case: _time(every_fix, case) for case in _cases(every_fix)}
-    cases = [_figures(case, taken, with_all[case]) for case, taken in turns.items()]
+    cases = [_figures(case, turns[case], taken) for case, taken in with_all.items()]
     script.show({"torch": torch.version, "cases": cases}, _print_table, as_json=args.json)
     return 0
 
