@@ -231,7 +231,7 @@ class Attributes(dict):
         self.__dict__ = self
 
 
-@pytest.mark.skipif(releases.RELEASE >= (2, 12), reason="upstream's own fix breaks this job")
+@pytest.mark.skipif(has_upstreams_fix(), reason="upstream's own fix breaks this job")
 def test_output_with_a_key_named_values(world):
     def script(linear, x):
         return Attributes(values=linear(x))
