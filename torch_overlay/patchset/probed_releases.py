@@ -49,7 +49,7 @@ LIKENESS: dict[str, int] = {
     "fsdp1-optim-state-on-cpu": 20,
     "fsdp1-summon-on-cpu": 0,
     "fsdp1-view-outputs": 100,
-    "fsdp1-writeback-streams": 77,
+    "fsdp1-writeback-streams": 66,
     "fsdp2-container-copies": 8,
     "fsdp2-container-inputs": 0,
     "fsdp2-container-outputs": 0,
@@ -148,7 +148,7 @@ UNMENDED: dict[str, str] = {
         d705cdda
     """,
     "fsdp2-dataclass": """
-        24f577b2 447d3d94 8231f1eb b224f982 fc729eb5
+        24f577b2 29526ce4 8231f1eb 8449672f fc729eb5
     """,
     "fsdp2-frozen-dtypes": """
         3d2ba11a 4ca5a449 553985a4 b0b95aa3 d0984555
@@ -178,13 +178,13 @@ UNMENDED: dict[str, str] = {
         0b59339f 5d8efa76
     """,
     "fsdp2-one-rank-unshard": """
-        340b9dbf 629dee7c 654f9f02 6dc803fb 7c4544ca b5e1e2bf c79024e0 f8e534ae
+        39bf419e 484f7253 49126d76 5fd494f5 70787235 f89505b9
     """,
     "fsdp2-partial-module-list": """
         17eb47da a6c4c13e e741af33
     """,
     "fsdp2-pending-all-gather": """
-        1fac9d33 e9ca4cef
+        479d51da b1fb8006
     """,
     "fsdp2-recompute-casts": """
         58cdc839 666fe8af 72ead745 7f7c7920 98c0c137 ac4204b5
