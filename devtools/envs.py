@@ -28,6 +28,12 @@ CONDA_BUILDS = {
 }
 # What some tests train with, and skip without.
 LIBRARIES = ("transformers", "accelerate", "lightning", "attrs", "pydantic", "torch_geometric")
+# Collecting garbage is 40% of the time of a process that imports torch and does little else.
+# scripts/test starts thousands, and sets this variable. Benchmarks and proofs run without it.
+QUICK_START = (
+    "import atexit, gc, os; os.environ.get('QUICK_PYTHON_START')"
+    " and (gc.set_threshold(200_000), atexit.register(gc.freeze))\n"
+)
 
 
 def test_tools() -> list[str]:
@@ -51,7 +57,7 @@ def ensure(release: str, extras: tuple[str, ...] = ()) -> Path:
     folder = _folder(release)
     python = folder / "bin" / "python"
     marks = {package: folder / f".with-{package.replace('/', '_')}" for package in extras}
-    if exists(release) and all(mark.exists() for mark in marks.values()):
+    if _is_ready(release) and all(mark.exists() for mark in marks.values()):
         return python
     folder.parent.mkdir(parents=True, exist_ok=True)
     with locked(folder.parent):
@@ -59,6 +65,7 @@ def ensure(release: str, extras: tuple[str, ...] = ()) -> Path:
             shutil.rmtree(folder, ignore_errors=True)
             _create(release, folder)
             (folder / ".ready").touch()
+        _quick_start_file(release).write_text(QUICK_START)
         if missing := [package for package, mark in marks.items() if not mark.exists()]:
             _pip(python, *missing)
             for package in missing:
@@ -81,6 +88,14 @@ def remove(release: str) -> None:
 
 def _folder(release: str) -> Path:
     return cache_dir() / "envs" / release
+
+
+def _is_ready(release: str) -> bool:
+    return exists(release) and _quick_start_file(release).exists()
+
+
+def _quick_start_file(release: str) -> Path:
+    return next(_folder(release).glob("lib/python3.*/site-packages")) / "quick-start.pth"
 
 
 def _packages() -> Path:
