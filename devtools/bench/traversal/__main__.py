@@ -18,7 +18,6 @@ from torch_overlay.patchset.catalog import Choice
 from torch_overlay.system import console
 from torch_overlay.targets import interpreter
 
-
 # One process is up to 3% faster than the next for as long as it lives, whatever it runs.
 STARTS = 7
 
