@@ -1,4 +1,8 @@
-"""Source text for a job's model, and for one step of forwards and backwards."""
+"""Source text for a job's model, and for one step of forwards and backwards.
+
+The model is in float64, and mixed precision computes in float32. That takes the same paths as
+bfloat16, and leaves a wrong gradient far outside the rounding.
+"""
 
 from devtools.jobs.containers import KINDS, get, make
 from devtools.jobs.specs import TO_THE_ORIGINAL, Argument, Spec

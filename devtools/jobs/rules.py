@@ -1,4 +1,34 @@
-"""Judges a job on patched torch against stock torch and the unwrapped copy. Pure."""
+"""Judges a job on patched torch against stock torch and the unwrapped copy. Pure.
+
+A job that runs on stock torch gives a `crash` or a `value` finding if the fixes make it fail or
+compute something else that is not right. One that fails on stock torch gives `error` or `silent`,
+and its values up to the failure are judged too. The other findings are:
+
+- `identity`: a unit gets a copy or a cast that stock torch does not make, or the caller's
+  container is left with other contents.
+- `data`: the caller's tensor is changed.
+- `collectives`: a job that computes what stock torch does sends other collectives.
+- `memory`: such a job has more blocks unsharded during the backward, keeps the old model alive
+  after a resume, or holds state for more frozen parameters.
+
+Five cases have an expectation of their own. No warning excuses anything.
+
+- Lost state. A strict load of a checkpoint that lacks state has no right result, and must stay an
+  error. Where stock torch accepts it, the job must give stock's bits, or those of an unwrapped copy
+  whose lost state starts afresh.
+- Copies and casts. Stock torch copies some containers and casts some tensors on their way into a
+  unit, which changes what a job computes. Each run records what its units received, and the
+  unwrapped copy is passed its arguments in the same way.
+- Opt-in fixes. A unit may also receive the documented cast or move, and what it writes into a
+  container reaches the caller. The job must then match an unwrapped copy that does the same. An
+  output in a container may be cast as a plain one is. `fsdp2-tied-weights` may refuse a weight that
+  is tied across units, and `nested-sharded-state-dict` may add its all-reduce of one number.
+- Two faults in one job. A fix may mend the first and so uncover the second. The patched job must
+  then have the values that stock torch gives for a twin (see `twins`). A new error must be the one
+  that stock torch gives for a twin, or for the job with one thing less.
+- A missed hook. Stock torch can miss a hook and be right by luck, and is then cheaper than it
+  should be. Patched, the job may cost exactly what its twin with plain tensors costs on stock.
+"""
 
 import re
 from collections import Counter
