@@ -86,7 +86,7 @@ def _entry(args: argparse.Namespace, found: "Explanation", suspect: "Suspect") -
     return documents.description(suspect.fix, suspect.state and suspect.state.value) | {
         "error": suspect.error.headline,
         "caveat": suspect.caveat or None,
-        "command": command if suspect is found.singled_out else None,
+        "command": command if suspect in found.singled_out else None,
     }
 
 
@@ -123,16 +123,20 @@ def _show(args: argparse.Namespace, found: "Explanation") -> None:
     tried = [word for s in found.missing for word in ("--fix", s.fix.name)]
     if len(found.missing) > 2:
         tried = [] if all(suspect.fix.is_safe for suspect in found.missing) else ["--all"]
-    best = found.singled_out
-    doubt = "" if best else "The log does not single out a fix. "
-    console.say(f"\n{doubt}To see whether your job is mended, and by which:")
+    doubt = "" if found.singled_out else "The log does not single out a fix. "
+    console.say(f"\n{doubt}To see for sure whether your job is mended, and by which:")
     console.say(f"  {options.command_line(args, 'compare', *tried)} -- YOUR COMMAND")
-    if not best:
-        return
-    console.say(f"To put the first on:\n  {options.command_line(args, 'apply', best.fix.name)}")
-    if not best.fix.is_safe:
-        console.say(f"It is opt-in. {best.fix.changes}")
-    if best.state is State.CONFLICT:
+    for suspect in found.singled_out:
+        _show_how_to_apply(args, suspect)
+
+
+def _show_how_to_apply(args: argparse.Namespace, suspect: "Suspect") -> None:
+    fix = suspect.fix
+    console.say(f"Only the fault that {fix.name} mends gives its error in those frames:")
+    console.say(f"  {options.command_line(args, 'apply', fix.name)}")
+    if not fix.is_safe:
+        console.say(f"It is opt-in. {fix.changes}")
+    if suspect.state is State.CONFLICT:
         console.say("It does not fit this torch as it is: see docs/guide/conflicts.md.")
 
 

@@ -1,4 +1,8 @@
-"""Matches a log's errors with each fix's `[[crash]]` tables, and puts the likeliest fix first."""
+"""Matches a log's errors with each fix's `[[crash]]` tables, and puts the likeliest fix first.
+
+A fix is singled out only by an error's message together with its last frames, where its table says
+that nothing else gives the two. Hints and weights put the fixes in order, and do no more.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,10 +17,8 @@ from torch_overlay.patchset.fixes import Crash, Fix
 from torch_overlay.planning.plan import State
 from torch_overlay.planning.trees import Tree
 
-_KEPT = 8  # distinct errors for each crash, and scripts that are read
+_KEPT = 8  # distinct errors for each crash
 _WARNINGS = 200
-_ENOUGH = 4  # hints and weight that single a fix out, where other causes give its error too
-_LIBRARY = re.compile(r"(site|dist)-packages/|/lib/python\d")
 _STATES = {State.APPLIED: 1, State.UPSTREAM: 1, State.NOT_APPLICABLE: 2}  # the others come first
 
 
@@ -26,9 +28,8 @@ class Suspect:
     state: State | None  # none without a torch
     error: LogEntry
     score: int
-    clues: int  # the hints and frames that were found; the score adds how common the crash is
-    caveat: str
-    is_likely: bool  # no cause that the fix leaves alone fits the evidence as well
+    caveat: str  # what else gives the error; empty if the fix is singled out
+    is_certain: bool
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,8 @@ class Explanation:
         return [each for each in self.suspects if each.state not in _STATES]
 
     @property
-    def singled_out(self) -> Suspect | None:
-        if not self.missing or self.at_fault:
-            return None
-        best, *others = self.missing
-        is_ahead = all(other.score < best.score and other.clues < best.clues for other in others)
-        return best if best.is_likely and is_ahead else None
+    def singled_out(self) -> list[Suspect]:
+        return [] if self.at_fault else [each for each in self.missing if each.is_certain]
 
 
 def explain(
@@ -107,22 +104,16 @@ def explain(
 def _weigh(
     fix: Fix, state: State | None, crash: Crash, error: LogEntry, warnings: set[str]
 ) -> Suspect | None:
-    warned = map(job_scripts.evidence_in_a_warning, warnings)
-    evidence = "\n".join([_whole(error), _frames(error), *warned, *_scripts(error)])
+    evidence = "\n".join([_whole(error), _frames(error), *warnings, *job_scripts.named_by(error)])
     if any(re.search(pattern, evidence) for pattern in crash.unless):
         return None
     hints = sum(bool(re.search(pattern, evidence)) for pattern in crash.hints)
-    clues = hints + len(crash.through)
-    score = crash.weight + 4 * clues
-    is_wrapped = not re.search(crash.message, error.message)
-    lookalike = lookalikes.of(_whole(error) if is_wrapped else error.message)
-    caveat = crash.caveat or (lookalike.advice if lookalike else "")
-    is_likely = not caveat or (hints == len(crash.hints) > 1 and hints + crash.weight >= _ENOUGH)
-    if lookalike and lookalike.signs and re.search(lookalike.signs, evidence):
-        caveat, is_likely = lookalike.advice, False
-    elif lookalike and crash.caveat:
-        caveat = f"{crash.caveat} {lookalike.advice}"
-    return Suspect(fix, state, error, score, clues, caveat, is_likely)
+    score = crash.weight + 4 * (hints + len(crash.through))
+    if crash.ends_in and re.search(rf"(?:{crash.ends_in})\Z", _frames(error)):
+        return Suspect(fix, state, error, score, "", is_certain=True)
+    shared = lookalikes.advice_on(error.message) or lookalikes.advice_on(_whole(error))
+    caveat = f"{crash.caveat} {shared}".strip() or lookalikes.UNKNOWN
+    return Suspect(fix, state, error, score, caveat, is_certain=False)
 
 
 def _whole(entry: LogEntry) -> str:
@@ -148,7 +139,7 @@ def _crashes(fix: Fix) -> Sequence[Crash]:
 
 def _place(suspect: Suspect) -> tuple[object, ...]:
     state = _STATES.get(suspect.state, 0) if suspect.state else 0
-    return state, -suspect.score, not suspect.fix.is_safe, suspect.fix.name
+    return state, not suspect.is_certain, -suspect.score, not suspect.fix.is_safe, suspect.fix.name
 
 
 def _frames(error: LogEntry) -> str:
@@ -157,9 +148,3 @@ def _frames(error: LogEntry) -> str:
 
 def _passes_through(crash: Crash, error: LogEntry) -> bool:
     return all(re.search(pattern, _frames(error)) for pattern in crash.through)
-
-
-def _scripts(error: LogEntry) -> list[str]:
-    """The job's own code in the frames. An error in a backward has no frame of FSDP or DDP."""
-    paths = dict.fromkeys(path for path, _ in error.frames if not _LIBRARY.search(path))
-    return [job_scripts.evidence_in(path) for path in paths if path.endswith(".py")][:_KEPT]

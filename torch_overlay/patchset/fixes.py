@@ -116,7 +116,8 @@ class Crash:
     hints: tuple[str, ...] = ()  # each that is there makes it likelier
     unless: tuple[str, ...] = ()  # any that is there rules it out
     weight: int = 0  # decides between equal matches: up to 3, for the commonest cause
-    caveat: str = ""  # what else gives the same error
+    caveat: str = ""  # what else gives the same error, and how to tell
+    ends_in: str = ""  # the last frames, one to a line, in which nothing else gives that error
 
 
 @dataclass(frozen=True)

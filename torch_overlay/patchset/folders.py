@@ -213,7 +213,9 @@ def check_patterns(fix: Fix) -> None:
     """For users' fixes. Compiling all of ours, which the tests check, would slow each command."""
     probes = (*fix.feature, *fix.fixed, *fix.confirm)
     probed = (p for probe in probes for p in (probe.contains, probe.lacks))
-    logged = (p for c in fix.crashes for p in (c.message, *c.through, *c.hints, *c.unless))
+    logged = []
+    for crash in fix.crashes:
+        logged += [crash.message, crash.ends_in, *crash.through, *crash.hints, *crash.unless]
     for pattern in filter(None, (*probed, *logged, *(proof.symptom for proof in fix.proofs))):
         try:
             re.compile(pattern)
@@ -231,7 +233,8 @@ def _probe(entry: Any, where: str) -> Probe:
 
 def _crash(entry: Any) -> Crash:
     lists = dict.fromkeys(("through", "hints", "unless"), list)
-    _check(entry, "[[crash]]", {"message": str}, {"weight": int, "caveat": str} | lists)
+    optional = {"weight": int, "caveat": str, "ends_in": str} | lists
+    _check(entry, "[[crash]]", {"message": str}, optional)
     return Crash(**entry | {key: _strings(entry, key) for key in lists})
 
 

@@ -11,7 +11,7 @@ import pytest
 from rich.console import Console
 from rich.traceback import Frame, Stack, Trace, Traceback
 
-from torch_overlay.explain import logs, matcher
+from torch_overlay.explain import logs, lookalikes, matcher
 from torch_overlay.patchset import catalog
 
 from ..installs import DDP, FIRST, overlay, write_fix
@@ -118,7 +118,8 @@ def test_a_users_fix_is_known_by_its_proof(tmp_path, release_sources):
     toml = '[[proof]]\ntests = ["test_mine.py"]\nsymptom = "ValueError: no"\n'
     write_fix(tmp_path, "mine", release_sources("2.10"), {DDP: FIRST}, toml)
     done = overlay("explain", "--patches", tmp_path, input="\n".join(OTHER))
-    assert f"torch-overlay apply --patches {tmp_path} mine" in done.stdout
+    assert f"torch-overlay compare --patches {tmp_path} --fix mine" in done.stdout
+    assert "Other causes may" in done.stdout and " apply " not in done.stdout
 
 
 FIXES = catalog.load().fixes
@@ -208,36 +209,52 @@ def test_no_apply_where_another_cause_fits(tmp_path, message, script, words):
 
 
 @pytest.mark.parametrize(
-    "script", [SHARDED, BOXES.format("Tensor") + MODULE.format("return self.other(x)", "Box(x)")]
+    ("script", "first"),
+    [
+        (SHARDED, "fsdp2-dataclass"),
+        (SHARDED + NAMESPACES, "fsdp2-dataclass"),
+        (BOXES.format("Tensor") + MODULE.format("return self.f(x)", "Box(x)"), "fsdp2-dataclass"),
+        (PYDANTIC + MODULE.format("return Box(h=x)", "..."), "fsdp2-container-outputs"),
+        ("fully_shard(model)\n" + MODULE.format("x += y", "..."), "fsdp2-view-outputs"),
+    ],
 )
-def test_a_script_can_single_out_a_fix(tmp_path, script):
+def test_a_script_puts_the_fixes_in_order_and_singles_out_none(tmp_path, script, first):
     (tmp_path / "train.py").write_text(script)
     found = explained(f'Traceback:\n  File "{tmp_path}/train.py", line 1, in main\n{STORAGE}\n')
-    assert found.singled_out.fix.name == "fsdp2-dataclass"
-
-
-def test_a_script_can_single_out_another_container(tmp_path):
-    (tmp_path / "train.py").write_text(PYDANTIC + MODULE.format("return Box(h=x)", "..."))
-    found = explained(f'Traceback:\n  File "{tmp_path}/train.py", line 1, in main\n{STORAGE}\n')
-    assert found.singled_out.fix.name == "fsdp2-container-outputs"
+    assert (found.suspects[0].fix.name, found.singled_out) == (first, [])
 
 
 @pytest.mark.parametrize(
-    ("forward", "chosen"), [("return x", None), ("x += y", "fsdp2-view-outputs")]
+    ("inner", "is_certain"),
+    [
+        ("/env/torch/autograd/grad_mode.py", True),
+        ("/env/torch/distributed/fsdp/_fsdp_collectives.py", False),
+        ("/job/extension.py", False),
+    ],
 )
-def test_only_a_change_in_a_forward_singles_out_a_view(tmp_path, forward, chosen):
-    script = "fully_shard(model)\ntotal += loss.item()\n" + MODULE.format(forward, "...")
-    (tmp_path / "train.py").write_text(script)
-    warning = "state.py:1: UserWarning: FSDP2 returned a view tensor, so avoid `x += y`"
-    log = f'{warning}\nTraceback:\n  File "{tmp_path}/train.py", line 1, in main\n{STORAGE}\n'
-    found = explained(log).singled_out
-    assert (found and found.fix.name) == chosen
+def test_only_the_last_frames_single_out_a_fix(inner, is_certain):
+    lines = [*ONE_RANK[:-1], f'  File "{inner}", line 1, in __init__', INFERENCE]
+    found = explained("\n".join(lines))
+    (suspect,) = found.suspects
+    assert found.singled_out == [suspect] * is_certain
+    assert ("To tell" in suspect.caveat) != is_certain
+
+
+def test_a_message_alone_singles_out_no_fix():
+    found = explained("ValueError: Requires uniform dtype across all gradients\n")
+    assert (found.suspects[0].fix.name, found.singled_out) == ("fsdp1-clip-mixed-dtypes", [])
+
+
+def test_every_crash_says_how_to_tell_it_from_other_causes():
+    for fix in FIXES:
+        for crash in fix.crashes:
+            assert "To tell" in crash.caveat + lookalikes.advice_on(crash.message), fix.name
 
 
 def test_a_gradient_of_another_dtype_singles_out_no_fix():
     message = "RuntimeError: attempting to assign a gradient with dtype 'float' to a tensor"
     found = explained("\n".join(traceback("_fsdp_collectives.py", "foreach_reduce", message)))
-    assert (found.suspects[0].fix.name, found.singled_out) == ("fsdp2-frozen-dtypes", None)
+    assert (found.suspects[0].fix.name, found.singled_out) == ("fsdp2-frozen-dtypes", [])
 
 
 @pytest.mark.parametrize(
@@ -286,13 +303,3 @@ def test_ranks_that_are_out_of_step(line):
 def test_not_every_error_in_the_stager_is_its_reuse(message, names):
     lines = traceback("distributed/checkpoint/_state_dict_stager.py", "stage", message)
     assert [each.fix.name for each in explained("\n".join(lines)).suspects] == names
-
-
-@pytest.mark.parametrize(("rival", "chosen"), [("", "fsdp2-dataclass"), (NAMESPACES, None)])
-def test_a_weight_alone_singles_out_no_fix(tmp_path, rival, chosen):
-    (script := tmp_path / "job.py").write_text(SHARDED + rival)
-    message = "RuntimeError: setStorage: sizes [8] are out of bounds for storage of size 0"
-    log = "\n".join(traceback("autograd/graph.py", "_engine_run_backward", message))
-    found = explained(log.replace("/job/träin it.py", str(script)))
-    assert found.suspects[0].fix.name == "fsdp2-dataclass"
-    assert (found.singled_out and found.singled_out.fix.name) == chosen

@@ -28,10 +28,14 @@ def states_on(release):
     return {s.fix.name: s.state for s in plan.make(source_check.stock(release), CATALOG).statuses}
 
 
-def ranking(log, states):
+def explained(log, states):
     found = matcher.explain(logs.entries(io.BytesIO(log.encode())), CATALOG.fixes, states)
     assert not found.at_fault, "these ran on stock torch"
-    return [suspect.fix.name for suspect in found.suspects]
+    return found
+
+
+def ranking(log, states):
+    return [suspect.fix.name for suspect in explained(log, states).suspects]
 
 
 def test_faults_that_share_an_error(torch_python, tmp_path):
@@ -42,6 +46,7 @@ def test_faults_that_share_an_error(torch_python, tmp_path):
     for file in files:
         name, found = file.name.removesuffix(".0.log"), ranking(file.read_text(), states)
         assert found == [] if name.startswith("none") else name in found[:3], (name, found)
+        assert not explained(file.read_text(), states).singled_out
     for script in tmp_path.glob("*.py"):  # as with a log from another machine
         script.unlink()
     assert ranking((tmp_path / "none-reentrant.0.log").read_text(), states) == []
@@ -71,18 +76,22 @@ def test_every_error_that_torch_raises_in_a_proof(release, tmp_path):
     subprocess.run(
         [*command, "-p", "only", "-p", "keep_tracebacks"], cwd=REPO, env=VARIABLES | variables
     )
-    places = defaultdict(list)
+    places, certain = defaultdict(list), set()
     for test, _, log in (file.read_text().partition("\n") for file in kept.iterdir()):
         last = re.findall(r'File "(.*?)", line', log)[-1]
         if "/site-packages/torch/" not in last or "/torch/testing/" in last:
             continue  # the test's own assertion: the fault is silent
         found = ranking(log.replace(str(REPO), "/elsewhere"), states)  # the tests are no evidence
+        singled_out = {each.fix.name for each in explained(log, states).singled_out}
         for fix in needed:
             if selects(fix.proof_tests, test.removeprefix("test/distributed/")):
                 first = {each.name for each in CATALOG.with_prerequisites([fix])} - {fix.name}
+                certain |= singled_out & {fix.name}
                 if first.intersection(found[:1]) and fix.name not in found:
                     continue  # stock torch stops at the fault of a fix that this one requires
                 is_found = fix.name in (found if SHARED.search(log) else found[:3])
                 places[fix.name] += [] if is_found else [(test, log.splitlines()[-1], found)]
+    if release == "2.10.0":
+        assert certain == {fix.name for fix in needed if any(c.ends_in for c in fix.crashes)}
     assert len(places) >= (25 if release == "2.10.0" else 1)
     assert {name: missed for name, missed in places.items() if missed} == {}
