@@ -17,7 +17,7 @@ from enum import Enum
 
 from torch_overlay.compare import bisection, differences
 from torch_overlay.compare.differences import Difference, Noise
-from torch_overlay.jobs.trials import Trial
+from torch_overlay.jobs.trials import TOOK_NO_STEP, Trial
 
 _FAILURES, _PASSES, _PASSES_WITH_A_CLUE = 4, 3, 2
 _AGAIN = "but that did not happen again: the job does not repeat itself"
@@ -223,7 +223,8 @@ def _unless_untrained(
 ) -> Conclusion:
     if idle:
         lack = f"an optimizer never trained: {'; '.join(idle)}"
-        advice = "If it trains later, raise --step-limit"
+        is_waited_for = not any(each.endswith(TOOK_NO_STEP) for each in idle)
+        advice = f"If it trains later, raise {'--step-limit' if is_waited_for else '--steps'}"
     elif lack := _why_no_training(trial):
         advice = "If the job trains later, raise --steps"
     else:

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch_overlay.explain.logs import LogEntry
-from torch_overlay.jobs.recorder import line_marks
+from torch_overlay.jobs.recorder import line_marks, settings
 
 KINDS = ("initial weight", "gradient", "weight", "buffer")  # in their order within a step
 MILESTONES = ("save", "load", "evaluation")
+TOOK_NO_STEP = ", which took no step"  # ends the words for an idle optimizer of such a rank
 Records = dict[str, Any]  # the content of each file, by its name
 
 
@@ -68,6 +69,7 @@ class Trial:
     notes: tuple[Note, ...] = ()
     is_done: bool = False  # every rank that took steps got to the end of its last
     is_cut_off: bool = False  # a rank that took steps neither had enough, nor ended by itself
+    is_uneven: bool = False  # a rank had to go past its steps for another to get through its own
     has_crashed: bool = False  # a Python of the job ended with an error
     has_ended: bool = False  # its command returned before it could be stopped
 
@@ -158,13 +160,14 @@ def read(records: Records, label: str, fixes: tuple[str, ...]) -> Trial:
         peak_memory=max(memory, default=None),
         exercised=tuple(name for name in fixes if f"exercised-{name}" in records),
         reached=frozenset(name for name in MILESTONES if f"reached-{name}" in records),
-        idle=_idle_optimizers(records),
+        idle=_idle_optimizers(records) + _of_idle_ranks(records, stepping),
         saved_after=saves[0][0] if saves else None,
         saved_to=saves[0][1] if saves else "",
         saved_weights=_saved_weights(records, saves[0][0]) if saves else {},
         notes=tuple(Note(**note) for _, note in of_kind(records, "note")),
         is_done=stepping <= done,
         is_cut_off=not stepping <= done | ended,
+        is_uneven=settings.UNEVEN in records,
         has_crashed=any(of_kind(records, "crashed")),
     )
 
@@ -174,6 +177,14 @@ def _idle_optimizers(records: Records) -> tuple[str, ...]:
     idle = {each for _, listed in of_kind(records, "idle") for each in listed}
     trained = {record.get("trained") for _, record in of_kind(records, "step")}
     return tuple(sorted(idle - trained))
+
+
+def _of_idle_ranks(records: Records, stepping: set[int]) -> tuple[str, ...]:
+    found = []
+    for (rank, _), kinds in of_kind(records, "built"):
+        if stepping and rank not in stepping:
+            found += [f"{kind} of rank {rank}{TOOK_NO_STEP}" for kind in kinds]
+    return tuple(dict.fromkeys(found))
 
 
 def _saved_weights(records: Records, step: int) -> dict[tuple[int, str], Summary]:
@@ -203,6 +214,7 @@ def continued(first: Trial, second: Trial) -> Trial:
         exercised=tuple(name for name in first.fixes if name in ran),
         reached=first.reached | second.reached,
         idle=second.idle,
+        is_uneven=first.is_uneven or second.is_uneven,
         is_resumed=True,
         notes=(*first.notes, *later_notes),
     )

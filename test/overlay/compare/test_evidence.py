@@ -67,6 +67,18 @@ def test_a_rank_with_no_part_of_an_idle_optimizer_does_not_vouch_for_it(single):
     assert found["verdict"] == "inconclusive" and "Adam of" in found["reason"]
 
 
+def test_the_optimizer_of_a_rank_that_takes_no_step_is_named(single):
+    found = single("one_rank_never_steps")
+    assert found["verdict"] == "inconclusive" and found["reason"].endswith("raise --steps")
+    assert found["not_reached"][3:] == ["optimizer SGD of rank 1, which took no step"]
+
+
+def test_ranks_with_uneven_epochs_get_across_a_save(single):
+    sandboxes.require()
+    found = single("uneven_epochs", "--resume", "--timeout", 30)
+    assert found["verdict"] == "same" and "different numbers of steps" in json.dumps(found)
+
+
 def test_a_crash_between_the_last_steps_of_two_optimizers(single):
     found = single("crash_between_optimizers")
     assert [run["error"] for run in found["runs"]] == ["ValueError: in the last step"] * 2

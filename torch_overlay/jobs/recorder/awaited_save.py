@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import sys
 from typing import Any
 
 from . import settings
@@ -48,6 +49,10 @@ class AwaitedSave:
     def announce(self, rank: int, step: int) -> None:
         """As that step begins. See Note [Ranks ahead of a save]."""
         self.look_before(step)
+        is_released = os.path.exists(self.orders.path(settings.RELEASED))
+        if is_released and self.orders.goal == settings.TO_SAVE:
+            # The save lies behind this rank too, whatever its count: see Note [Uneven ranks].
+            self.look_before(sys.maxsize)
         if self.is_pending:
             self.orders.write(f"begun-{rank}-{step}", {})
             self.look_before(step)

@@ -52,6 +52,14 @@ class IdleOptimizers:
             os.unlink(self.orders.path(f"idle-{rank}"))
         self.found = idle
 
+    def note_the_kinds(self, rank: int) -> None:
+        """A rank that takes no step never gets to `note`. It may learn its number only later."""
+        kinds = sorted({type(optimizer).__name__ for optimizer in list(self.ages)})
+        if kinds:
+            for path in self.orders.files(f"built-*-{os.getpid()}.json"):
+                os.unlink(path)
+            self.orders.write(f"built-{rank}-{os.getpid()}", kinds)
+
     def in_words(self, optimizer: Any) -> str:
         first, *others = sorted(self.names_of(optimizer)) or [""]
         more = f" and {len(others)} more" if others else ""

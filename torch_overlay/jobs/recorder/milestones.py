@@ -33,6 +33,7 @@ class Milestones:
         self.on_resume, self.awaits_its_state = on_resume, orders.is_resumed
         self.orders, self.step, self.names, self.held = orders, step, names, held
         self.reached: set[str] = set()
+        self.has_saved = False
         self.uploads: list[Any] = []  # the futures of saves in the background
 
     def install(self) -> None:
@@ -103,7 +104,8 @@ class Milestones:
     def _saved(self, place: Any) -> None:
         path = os.path.abspath(place) if isinstance(place, (str, os.PathLike)) else ""
         held = self.held()
-        if held is not None and not os.path.exists(self.orders.path("saved")):
+        if held is not None and not self.has_saved:
+            self.has_saved = True  # each saver tells of its first, since their counts may differ
             save = {"step": self.step(), "path": str(path), **held}
             self.orders.write(f"save-{os.getpid()}", save)
             self.orders.write("saved", {})

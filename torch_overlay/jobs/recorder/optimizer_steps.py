@@ -23,6 +23,7 @@ import torch.distributed as dist
 from . import asides, import_hooks, labels, presence, settings, summaries
 from .awaited_save import AwaitedSave
 from .callers import not_compiled
+from .halts import Halt
 from .idle_optimizers import Age, IdleOptimizers
 from .milestones import Milestones
 from .other_models import OtherModels
@@ -52,6 +53,7 @@ class Recording:
         self.weights: dict[str, Any] = {}  # after the latest step, on the way to a save
         self.step = self.calls = 0
         self.save = AwaitedSave(orders)
+        self.halt = Halt(orders)
         self.trained: set[str] = set()  # the names of the parameters that have had a step
         self.seen_models: set[str] = set()  # whose buffers this step has recorded
         self.idle = IdleOptimizers(orders, self.optimizers, self._names)
@@ -104,10 +106,13 @@ class Recording:
         # A job that is cut short leaves its file store, which would mislead the next run.
         file = os.path.realpath(store.path) if hasattr(store, "path") else None
         self.orders.write(f"start-{self.rank}", {"world": dist.get_world_size(), "store": file})
+        self.idle.note_the_kinds(self.rank)
 
     def _adopt(self, result: Any, optimizer: Any, param_group: Any) -> None:
         self.optimizers.setdefault(optimizer, Age(self.step))
         self._wrap_step(optimizer)
+        if not self.step:
+            self.idle.note_the_kinds(self.rank)
 
     def _note_a_copy(self, result: Any, optimizer: Any, state: Any) -> None:
         """One that is unpickled or copied. `load_state_dict` comes here too, with no defaults."""
@@ -189,6 +194,8 @@ class Recording:
             self._finish_if_enough()
             self.step += 1
             self.seen_models.clear()
+            if not self.is_done:
+                self.halt.note_a_step()
         is_first, age.last_call = not age.last_call, self.step
         if self.is_done:
             return None
@@ -315,13 +322,12 @@ class Recording:
             for rank in (self.rank, *self.save.ranks_past(self.step)):
                 self.orders.write(f"done-{rank}", {})
         # A rank that still waits for an optimizer of its own needs this one in its collectives.
-        if self.is_done and self._ranks_with("idle") <= self._ranks_with("done"):
-            if self.probes and not self.save.ranks_past(self.step):  # they have not parted from it
-                self.probes.before_halt()
-            self.orders.halt()
-
-    def _ranks_with(self, kind: str) -> set[str]:
-        return {path.rpartition("-")[2] for path in self.orders.files(f"{kind}-*")}
+        if self.is_done and self.halt.ranks_with("idle") <= self.halt.ranks_with("done"):
+            if self.probes:  # `check` matches the ranks' collectives up to here
+                if not self.save.ranks_past(self.step):  # they have not parted from it
+                    self.probes.before_halt()
+                self.orders.halt()
+            self.halt.hold(self.orders.goal == settings.TO_SAVE and not self.save.is_pending)
 
     def _has_enough(self) -> bool:
         orders = self.orders

@@ -13,6 +13,7 @@ SETTINGS, REFUSAL = "settings.json", "refusal"  # files in it
 REMOTE_START, OTHER_NODES, OBJECT_STORE = "start", "nodes", "store"  # a refusal's first word
 CALLS = "calls-"  # and a rank: the file with a line for each of its collectives
 HALT = "halt"  # the call in the last line, if the rank has taken all its steps
+RELEASED, UNEVEN = "ranks-released", "ranks-uneven"  # records: see Note [Uneven ranks]
 # How far a run goes: for some steps, to the job's next save, or for some steps after that.
 STEPS, TO_SAVE, PAST_SAVE = "steps", "to save", "past save"
 

@@ -374,6 +374,35 @@ def slow_saver():
             torch.save((number, model.state_dict()), "latest.pt")
 
 
+def one_rank_never_steps():
+    """The second rank builds its optimizer before it knows its number."""
+    store, rank = f"file://{os.path.abspath('store')}", int(os.fork() == 0)
+    *_, step = trainer()
+    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+    while True:
+        torch.distributed.barrier()
+        if not rank:
+            step()
+
+
+def uneven_epochs():
+    """The first rank has five batches and the second has two. The first saves after each epoch."""
+    store, rank = f"file://{os.path.abspath(f'store-{os.getpid()}')}", int(os.fork() == 0)
+    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+    model = nn.parallel.DistributedDataParallel(nn.Linear(4, 4))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    if os.path.exists("latest.pt"):
+        model.load_state_dict(torch.load("latest.pt"))
+    while True:
+        with model.join():
+            for _ in range(2 if rank else 5):
+                optimizer.zero_grad()
+                model(torch.ones(4)).square().mean().backward()
+                optimizer.step()
+        if not rank:
+            torch.save(model.state_dict(), "latest.pt")
+
+
 def compiled_whole():
     model, optimizer, _ = trainer()
 
