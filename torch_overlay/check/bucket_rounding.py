@@ -70,7 +70,7 @@ def _is_large(found: Difference, resumed: Trial, whole: Trial) -> bool:
     if found.kind != _WEIGHT:
         return found.relative > differences.LOUDEST
     weight = whole.tensors[spot]
-    update = differences.distance(resumed.tensors.get(spot._replace(kind=_LOADED)), weight) or 0
+    update = differences.update(spot, resumed, whole)
     # In a narrow dtype, a value near a tie moves by a whole step of the grid, or not at all.
     share = max(differences.LOUDEST, 4 * math.sqrt(weight.precision))
     return found.relative > max(share * update, weight.precision)

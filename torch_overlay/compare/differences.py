@@ -5,7 +5,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from torch_overlay.jobs.trials import KINDS, Spot, Summary, Trial
 
@@ -13,6 +13,7 @@ from torch_overlay.jobs.trials import KINDS, Spot, Summary, Trial
 _ROUNDING = 1e-4
 _MARGIN = 8  # times the noise, which is estimated from only a few numbers
 _SHARE_OF_AN_UPDATE = 0.1
+_DRIFT = 3  # steps in which a single weight must go further off
 _FINEST = 5e-7  # that the float32 sums of a summary can tell
 LOUDEST = 0.05  # of a tensor's norm: under more noise, no change could be told
 _OTHER_MODEL = " (other model: "  # in a buffer's name, as `recorder.other_models` has it
@@ -94,29 +95,60 @@ def every(one: Trial, other: Trial, beyond: Noise | None = None) -> Iterator[Dif
 def _other_updates(
     distances: dict[Spot, float | None], one: Trial, other: Trial, beyond: Noise
 ) -> set[Spot]:
-    """The weights whose update differs by over a tenth, in the steps where most of them do.
+    """The weights whose update differs by over a tenth, where chance does not explain that.
 
     A step often moves a weight by less than its dtype's precision, which would hide a lost
     optimizer state. But then few elements move, and by chance one more may in a few tensors.
     """
-    moved: dict[int, dict[Spot, bool]] = defaultdict(dict)
+    is_off: dict[Spot, bool] = {}
     for spot, relative in distances.items():
-        if spot.kind == "weight" and (update := max(_update(one, spot), _update(other, spot))):
-            limit = max(_SHARE_OF_AN_UPDATE * update, _FINEST)
-            moved[spot.step][spot] = not beyond.covers(spot, relative or 0, limit)
+        if spot.kind == "weight" and (size := update(spot, one, other)):
+            limit = max(_SHARE_OF_AN_UPDATE * size, _FINEST)
+            is_off[spot] = not beyond.covers(spot, relative or 0, limit)
+    off = [spot for spot in is_off if is_off[spot]]
+    return _in_a_majority(is_off, one) | _drifting(off, distances)
+
+
+def _in_a_majority(is_off: dict[Spot, bool], trial: Trial) -> set[Spot]:
+    """Of a step's weights, or of those that one optimizer has on one rank, if it has several."""
+    steps, optimizers = defaultdict(list), defaultdict(list)
+    for spot in is_off:
+        steps[spot.step].append(spot)
+        optimizer = trial.optimizers.get((spot.rank, spot.parameter))
+        optimizers[spot.step, spot.rank, optimizer].append(spot)
     found: set[Spot] = set()
-    for is_off in moved.values():
-        if 2 * sum(is_off.values()) > len(is_off):
-            found.update(spot for spot in is_off if is_off[spot])
+    for group in (*steps.values(), *(each for each in optimizers.values() if len(each) > 1)):
+        off = [spot for spot in group if is_off[spot]]
+        if 2 * len(off) > len(group):
+            found.update(off)
     return found
 
 
-def _update(trial: Trial, spot: Spot) -> float:
-    """How far that step has moved the weight, if that was recorded."""
-    earlier = spot._replace(kind=KINDS[0]), spot._replace(step=spot.step - 1)
-    before = next(filter(None, map(trial.tensors.get, earlier)), None)
-    after = trial.tensors.get(spot)
-    return (distance(before, after) or 0) if before and after else 0
+def _drifting(off: list[Spot], distances: dict[Spot, float | None]) -> set[Spot]:
+    """An element that has moved by chance stays as far off. A wrong update goes further."""
+    by_weight = defaultdict(list)
+    for spot in off:
+        by_weight[spot.rank, spot.parameter].append(spot)
+    found: set[Spot] = set()
+    for spots in by_weight.values():
+        gaps = [distances[spot] or 0 for spot in spots[:_DRIFT]]
+        least = _SHARE_OF_AN_UPDATE * gaps[0]
+        if len(gaps) == _DRIFT and all(later - gap > least for gap, later in pairwise(gaps)):
+            found.update(spots)
+    return found
+
+
+def update(spot: Spot, one: Trial, other: Trial) -> float:
+    """How far that step has moved the weight, in the run where that is further. 0 if not known."""
+    sizes = [0.0]
+    for trial in (one, other):
+        # An optimizer need not have been called in the step before.
+        earlier = (spot._replace(step=step) for step in range(spot.step - 1, 0, -1))
+        before = trial.tensors.get(spot._replace(kind=KINDS[0]))
+        before = before or next(filter(None, map(trial.tensors.get, earlier)), None)
+        if before and spot in trial.tensors:
+            sizes.append(distance(before, trial.tensors[spot]) or 0)
+    return max(sizes)
 
 
 def first(one: Trial, other: Trial, beyond: Noise | None = None) -> Difference | None:

@@ -56,6 +56,8 @@ class Trial:
     steps: dict[int, int] = field(default_factory=dict)  # taken, by each rank that was seen
     tensors: dict[Spot, Summary] = field(default_factory=dict)  # a gradient of None has none
     replicas: dict[tuple[int, str], str] = field(default_factory=dict)  # by rank and parameter
+    # By rank and parameter too. An optimizer is known by the first of its parameters.
+    optimizers: dict[tuple[int, str], str] = field(default_factory=dict)
     step_seconds: float | None = None  # the median, without the recording
     recording_seconds: float | None = None
     peak_memory: int | None = None  # of the largest rank
@@ -155,6 +157,7 @@ def read(records: Records, label: str, fixes: tuple[str, ...]) -> Trial:
         steps=steps,
         tensors=tensors,
         replicas=replicas,
+        optimizers=_optimizers(records),
         step_seconds=_median([ends[now] - ends[before] - recording[now] for before, now in later]),
         recording_seconds=_median([recording[now] for _, now in later]),
         peak_memory=max(memory, default=None),
@@ -170,6 +173,14 @@ def read(records: Records, label: str, fixes: tuple[str, ...]) -> Trial:
         is_uneven=settings.UNEVEN in records,
         has_crashed=any(of_kind(records, "crashed")),
     )
+
+
+def _optimizers(records: Records) -> dict[tuple[int, str], str]:
+    found: dict[tuple[int, str], str] = {}
+    for (rank, *_), record in of_kind(records, "step"):
+        names = list(record["tensors"].get("weight", ()))
+        found |= {(rank, name): names[0] for name in names}
+    return found
 
 
 def _idle_optimizers(records: Records) -> tuple[str, ...]:

@@ -74,6 +74,32 @@ def test_weights_in_bfloat16_are_judged_by_their_updates(off, which, effect):
     assert verdict(job)[0].effect == effect
 
 
+@pytest.mark.parametrize(
+    ("wrong", "gaps", "effect"),
+    [
+        ({(1, name) for name in "uvwxy"}, {1: 3e-4}, "changed"),  # one rank of two
+        ({(rank, name) for rank in (0, 1) for name in "xy"}, {1: 3e-4}, "changed"),  # an optimizer
+        ({(rank, name) for rank in (0, 1) for name in "xy"}, {1: 0, 3: 3e-4}, "changed"),
+        ({(0, "u")}, {1: 3e-4, 2: 6e-4, 3: 9e-4}, "changed"),
+        ({(0, "u")}, {1: 3e-4, 2: 3e-4, 3: 3e-4}, "same"),
+    ],
+)
+def test_wrong_updates_are_not_outvoted(wrong, gaps, effect):
+    owners = {(rank, name): "x" if name in "xy" else "u" for rank in (0, 1) for name in "uvwxy"}
+
+    def job(number, fixes):
+        found = replace(trial(number, 1e-6), steps={0: 3, 1: 3}, optimizers=owners)
+        for place in owners:
+            found.tensors[Spot(1, KINDS[0], *place)] = Summary(0, 1, 0, 0, 2**-7)
+            for step, gap in gaps.items():
+                moved = 1e-3 * step + gap * ("c" in fixes and place in wrong)
+                summary = Summary(hash(moved), 1, moved, moved, 2**-7)
+                found.tensors[Spot(step, "weight", *place)] = summary
+        return found
+
+    assert verdict(job)[0].effect == effect
+
+
 def test_one_noisy_tensor_excuses_no_other():
     def job(number, fixes):
         tensors = trial(0).tensors
