@@ -7,12 +7,14 @@ from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.diffs import IMPORTS, Edit, FileDiff, Hunk
 from torch_overlay.planning import code, hunk_search, imports, scopes
 from torch_overlay.planning.hunk_search import Neighbours
-from torch_overlay.planning.imports import Binding
+from torch_overlay.planning.imports import Binding, ImportEdit
 
 _BOM = b"\xef\xbb\xbf"
 SIGN_WEIGHT = 20  # an import that tells variants apart counts as this many lines of context
 _DRIFT = 1 / 1024
 _ALONE = Neighbours()
+
+_Places = list[tuple[int | None, Edit]]
 
 
 class Misfit(Exception):
@@ -24,7 +26,7 @@ class Placed(NamedTuple):
 
     diff: FileDiff
     old: bytes | None
-    places: list[tuple[int | None, Edit]]
+    places: _Places
     absent: float  # how many of the diff's old lines the file lacks; a little for any other drift
 
     @property
@@ -52,13 +54,12 @@ def apply(
         raise Misfit(f"{diff.path}: the patch deletes this file, but it has other lines")
     if diff.creates or diff.deletes:
         return Placed(diff, content, [], 0)
-    places, absent = _places(diff, text, neighbours, strict)
+    placer = _Placer(diff, text, neighbours, strict)
+    for number, hunk in enumerate(diff.hunks, 1):
+        placer.place(number, hunk)
     if strict:
-        dropped = imports.net([edit for _, edit in places])[1]
-        unplaced = imports.net([edit for at, edit in places if at is None])[1]
-        if gone := unplaced and (unplaced & dropped) - imports.bindings_in(text):
-            raise Misfit(f"{diff.path}: it has no `{min(gone).statement.decode().strip()}`")
-    return Placed(diff, content, places, absent)
+        _require_dropped_imports(diff.path, text, placer.places)
+    return Placed(diff, content, placer.places, placer.absent)
 
 
 def plain(content: bytes) -> bytes:
@@ -92,68 +93,111 @@ def _is_crlf(content: bytes) -> bool:
     return b"\r" in content and content.count(b"\r\n") == content.count(b"\n")
 
 
-def _places(
-    diff: FileDiff, text: bytes, neighbours: Neighbours, strict: bool
-) -> tuple[list[tuple[int | None, Edit]], float]:
-    """The offset of each edit. An edit of the imports alone may have none."""
-    places: list[tuple[int | None, Edit]] = []
-    done, absent = 0, 0.0
+class _Placer:
+    """Finds the offset of each edit of a diff, from the top of the file down."""
 
-    def in_scope(scope: bytes, at: int) -> bool:
-        return not scope or code.is_within(text, at, scope) or is_split_off(at)
+    def __init__(self, diff: FileDiff, text: bytes, neighbours: Neighbours, strict: bool) -> None:
+        self.diff, self.text, self.neighbours, self.strict = diff, text, neighbours, strict
+        self.places: _Places = []  # an edit of the imports alone may have no offset
+        self.absent = 0.0
+        self.done = 0  # where the last edit with an offset ends
 
-    def is_split_off(at: int) -> bool:
-        # A patch may have put a new function's header above lines that were there.
-        header = re.compile(rb"(def|class) %s\b" % code.scope_at(text, at))
-        return any(map(header.search, (*(edit.old for edit in diff.edits), *neighbours.added)))
-
-    for number, hunk in enumerate(diff.hunks, 1):
+    def place(self, number: int, hunk: Hunk) -> None:
         if hunk.scope == IMPORTS:
-            places += [(None, edit) for edit in hunk.edits]
-            absent += absent_signs(hunk, text)
-            continue
-        exact = [at for at in hunk_search.exactly(text, hunk) if at >= done]
-        if strict or len(exact) > 1:
-            exact = [at for at in exact if in_scope(hunk.scope, at)]
-        if strict and len(exact) > 1:  # a sibling had the patched lines all along
-            exact = [at for at in exact if text.count(b"\n", 0, at) + 1 == hunk.old_start] or exact
+            self.places += [(None, edit) for edit in hunk.edits]
+            self.absent += absent_signs(hunk, self.text)
+            return
+        exact = self._exact_starts(hunk)
         for edit in hunk.edits:
-            found = [at + sum(map(len, edit.above)) for at in exact]
-            if not exact and (found := hunk_search.loosely(text, hunk, edit, neighbours)):
-                scope = mailbox.scope_of(edit.above) or hunk.scope
-                found = [at for at in found if at >= done and in_scope(scope, at)]
-            problem = f"fits in {len(found)} places" if found else "does not match"
-            is_astray = len(found) == 1 and not scopes.admits(text, found[0], hunk, edit)
-            if is_astray and not is_split_off(found[0]):
-                found, problem = [], "matches only in another function, and does not match"
-            if len(found) != 1 and not imports.of_edit(edit):
-                raise Misfit(f"{diff.path}: hunk {number} {problem} near line {hunk.old_start}")
-            places.append((found[0] if len(found) == 1 else None, edit))
-            done = found[0] + len(edit.old) if len(found) == 1 else done
+            if exact:
+                lead = sum(map(len, edit.above))
+                found = [start + lead for start in exact]
+            else:
+                found = self._loose_offsets(hunk, edit)
+            problem = self._problem_with(found, hunk, edit)
+            if not problem:
+                self.places.append((found[0], edit))
+                self.done = found[0] + len(edit.old)
+            elif imports.of_edit(edit):
+                self.places.append((None, edit))
+            else:
+                path = self.diff.path
+                raise Misfit(f"{path}: hunk {number} {problem} near line {hunk.old_start}")
         if not exact:
-            absent += _DRIFT + sum(not hunk_search.has(text, line) for line in hunk.old_lines)
-    return places, absent
+            lacking = sum(not hunk_search.has(self.text, line) for line in hunk.old_lines)
+            self.absent += _DRIFT + lacking
+
+    def _exact_starts(self, hunk: Hunk) -> list[int]:
+        starts = [at for at in hunk_search.exactly(self.text, hunk) if at >= self.done]
+        if self.strict or len(starts) > 1:
+            starts = [at for at in starts if self._is_in_scope(hunk.scope, at)]
+        if self.strict and len(starts) > 1:  # a sibling had the patched lines all along
+            for at in starts:
+                if self.text.count(b"\n", 0, at) + 1 == hunk.old_start:
+                    return [at]
+        return starts
+
+    def _loose_offsets(self, hunk: Hunk, edit: Edit) -> list[int]:
+        found = hunk_search.loosely(self.text, hunk, edit, self.neighbours)
+        if not found:
+            return []
+        scope = mailbox.scope_of(edit.above) or hunk.scope
+        return [at for at in found if at >= self.done and self._is_in_scope(scope, at)]
+
+    def _problem_with(self, found: list[int], hunk: Hunk, edit: Edit) -> str | None:
+        """None if there is one offset, and it is in the right function."""
+        if not found:
+            return "does not match"
+        if len(found) > 1:
+            return f"fits in {len(found)} places"
+        if scopes.admits(self.text, found[0], hunk, edit) or self._is_split_off(found[0]):
+            return None
+        return "matches only in another function, and does not match"
+
+    def _is_in_scope(self, scope: bytes, at: int) -> bool:
+        return not scope or code.is_within(self.text, at, scope) or self._is_split_off(at)
+
+    def _is_split_off(self, at: int) -> bool:
+        """A patch may have put a new function's header above lines that were there."""
+        header = re.compile(rb"(def|class) %s\b" % code.scope_at(self.text, at))
+        replaced = [edit.old for edit in self.diff.edits]
+        return any(map(header.search, (*replaced, *self.neighbours.added)))
 
 
-def _with_imports(text: bytes, places: list[tuple[int | None, Edit]]) -> bytes:
+def _require_dropped_imports(path: str, text: bytes, places: _Places) -> None:
+    """An edit without an offset has not shown that the file has the imports which it drops."""
+    _, dropped = imports.net([edit for _, edit in places])
+    _, unseen = imports.net([edit for at, edit in places if at is None])
+    if not unseen:
+        return
+    gone = (unseen & dropped) - imports.bindings_in(text)
+    if gone:
+        raise Misfit(f"{path}: it has no `{min(gone).statement.decode().strip()}`")
+
+
+def _with_imports(text: bytes, places: _Places) -> bytes:
     """Makes the edits. One of the imports is made by its meaning where its text would be wrong."""
-    meanings = {edit: meaning for _, edit in places if (meaning := imports.of_edit(edit))}
+    meanings = _import_edits(places)
     if not meanings:
         return _spliced(text, places)
-    there = imports.bindings_in(text)
     added, dropped = imports.net(list(meanings))
+    there_already = added & imports.bindings_in(text)
 
     def result(kept: set[Binding]) -> bytes:
-        by_meaning = {
-            edit
-            for at, edit in places
-            if (meaning := meanings.get(edit))
-            and (at is None or meaning.added & added & there or meaning.dropped & kept)
-        }
-        made = _spliced(text, [place for place in places if place[1] not in by_meaning])
-        wanted = {binding for edit in by_meaning for binding in meanings[edit].added}
-        unwanted = {binding for edit in by_meaning for binding in meanings[edit].dropped} & dropped
-        return imports.drop(imports.add(made, wanted), unwanted - kept)
+        by_meaning: set[Edit] = set()
+        wanted: set[Binding] = set()
+        unwanted: set[Binding] = set()
+        for at, edit in places:
+            meaning = meanings.get(edit)
+            if meaning is None:
+                continue
+            if at is None or meaning.added & there_already or meaning.dropped & kept:
+                by_meaning.add(edit)
+                wanted |= meaning.added
+                unwanted |= meaning.dropped & dropped
+        by_text = [(at, edit) for at, edit in places if edit not in by_meaning]
+        made = imports.add(_spliced(text, by_text), wanted)
+        return imports.drop(made, unwanted - kept)
 
     # An import goes with the patch's last use of it, unless a fork or another fix uses it too.
     removed = b"".join(edit.old for _, edit in places if edit not in meanings)
@@ -162,7 +206,16 @@ def _with_imports(text: bytes, places: list[tuple[int | None, Edit]]) -> bytes:
     return result(kept) if kept else made
 
 
-def _spliced(text: bytes, places: list[tuple[int | None, Edit]]) -> bytes:
+def _import_edits(places: _Places) -> dict[Edit, ImportEdit]:
+    meanings = {}
+    for _, edit in places:
+        meaning = imports.of_edit(edit)
+        if meaning:
+            meanings[edit] = meaning
+    return meanings
+
+
+def _spliced(text: bytes, places: _Places) -> bytes:
     pieces, done = [], 0
     for at, edit in places:
         assert at is not None

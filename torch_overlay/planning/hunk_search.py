@@ -10,7 +10,6 @@ between. But a place is still certain, and so is found, where the context differ
 The lines that an edit removes must always be there exactly.
 """
 
-import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -68,51 +67,86 @@ def loosely(text: bytes, hunk: Hunk, edit: Edit, neighbours: Neighbours) -> list
 def _search(
     text: bytes, hunk: Hunk, edit: Edit, added: frozenset[bytes], removed: frozenset[bytes]
 ) -> list[int]:
-    above, below = (_firm(lines, removed) for lines in (edit.above[::-1], edit.below))
-    if not all(has(text, line) for line in (*above, *below)):
+    context = _Context(text, hunk, edit, added, removed)
+    if not all(has(text, line) for line in (*context.above, *context.below)):
         return []
-    own = {*edit.above, *edit.below}
-    spans = imports.statements(text)
+    if edit.old:
+        return list(filter(context.fits, occurrences(text, edit.old)))
+    places = []
+    for gap in context.gaps():
+        places += _best_in_gap(text, gap, edit)
+    return places
 
-    def is_noise(start: int, line: bytes) -> bool:
-        if line in added or not _code_of(line):
-            return True
-        if line in own and not _firm([line], removed):
-            return True
-        return (
-            bool(spans) and start < spans[-1].end and any(s.start <= start < s.end for s in spans)
-        )
 
-    def meets(lines: Lines, wanted: list[bytes], to_the_end: bool) -> bool:
+class _Context:
+    """The lines around one edit, to be found in one file."""
+
+    def __init__(
+        self,
+        text: bytes,
+        hunk: Hunk,
+        edit: Edit,
+        added: frozenset[bytes],
+        removed: frozenset[bytes],
+    ) -> None:
+        self.text, self.hunk, self.edit = text, hunk, edit
+        self.added, self.removed = added, removed  # by other fixes
+        # The code that must be there, nearest first.
+        self.above = _firm(edit.above[::-1], removed)
+        self.below = _firm(edit.below, removed)
+
+    def fits(self, at: int) -> bool:
+        if not self._meets(_up(self.text, at), self.above, _at_start(self.hunk)):
+            return False
+        end = at + len(self.edit.old)
+        return self._meets(_down(self.text, end), self.below, _at_end(self.hunk))
+
+    def gaps(self) -> Iterator[list[int]]:
+        """An insertion goes somewhere in the gap of noise beside its nearest line of code."""
+        nearest_code = self.above or self.below
+        if not nearest_code:
+            return
+        anchor = nearest_code[0]
+        for start in occurrences(self.text, anchor):
+            _, line = next(_down(self.text, start))
+            edge = start + len(line) if self.above else start
+            if _code_of(line) == anchor and self.fits(edge):
+                yield self._gap_from(edge)
+
+    def _gap_from(self, edge: int) -> list[int]:
+        """Every line boundary in the noise that begins at the edge."""
+        walk = _down if self.above else _up
+        boundaries = {edge}
+        for start, line in walk(self.text, edge):
+            if not self._is_noise(start, line):
+                break
+            boundaries |= {start, start + len(line)}
+        return sorted(boundaries)
+
+    def _meets(self, lines: Lines, wanted: list[bytes], to_the_end: bool) -> bool:
         left = list(wanted)
         for start, line in lines:
             if not left and not to_the_end:
                 break
             if left and _code_of(line) == left[0]:
                 left.pop(0)
-            elif not is_noise(start, line):
+            elif not self._is_noise(start, line):
                 return False
         return not left
 
-    def fits(at: int) -> bool:
-        return meets(_up(text, at), above, _at_start(hunk)) and meets(
-            _down(text, at + len(edit.old)), below, _at_end(hunk)
-        )
+    def _is_noise(self, start: int, line: bytes) -> bool:
+        if line in self.added or not _code_of(line):
+            return True
+        is_own = line in self.edit.above or line in self.edit.below
+        if is_own and not _firm([line], self.removed):
+            return True
+        if not self._imports or start >= self._imports[-1].end:
+            return False
+        return any(each.start <= start < each.end for each in self._imports)
 
-    if edit.old:
-        return list(filter(fits, occurrences(text, edit.old)))
-    # An insertion goes somewhere in the gap of noise beside its nearest line of code.
-    places = []
-    anchor = (above or below or [b""])[0]
-    for start in occurrences(text, anchor) if anchor else ():
-        _, line = next(_down(text, start))
-        edge = start + len(line) if above else start
-        if _code_of(line) == anchor and fits(edge):
-            walk = _down(text, edge) if above else _up(text, edge)
-            noise = list(itertools.takewhile(lambda each: is_noise(*each), walk))
-            gap = {edge, *(at for at, _ in noise), *(at + len(each) for at, each in noise)}
-            places += _best_in_gap(text, sorted(gap), edit)
-    return places
+    @cached_property
+    def _imports(self) -> list[imports.Statement]:
+        return imports.statements(self.text)
 
 
 def goes_first(new: bytes, other: bytes) -> bool:
@@ -190,29 +224,43 @@ def _touches(text: bytes, at: int, edit: Edit) -> bool:
 
 def _best_in_gap(text: bytes, places: list[int], edit: Edit) -> list[int]:
     """The place with most of its old neighbours. None, if it has lost both of them."""
-
-    def same(context: Sequence[bytes], found: Lines) -> int:
-        count = 0
-        for wanted, (_, line) in zip(context, found, strict=False):
-            if line != wanted and (_code_of(line) or line) != (_code_of(wanted) or wanted):
-                break
-            count += 1
-        return count if context or next(found, None) is None else -1
-
     upwards = edit.above[::-1]
-    places = [at for at in places if _touches(text, at, edit)] or places
-    above = {at: same(upwards, _up(text, at)) for at in places}
-    below = {at: same(edit.below, _down(text, at)) for at in places}
+    touching = [at for at in places if _touches(text, at, edit)]
+    places = touching or places
+    above, below = {}, {}
+    for at in places:
+        above[at] = _count_alike(upwards, _up(text, at))
+        below[at] = _count_alike(edit.below, _down(text, at))
     # Another fix may have changed the context beyond the nearest line of code.
     near_above, near_below = len(to_first_code(upwards)), len(to_first_code(edit.below))
     intact = [at for at in places if above[at] >= near_above and below[at] >= near_below]
     if len(intact) == 1:
         return intact
-    most_above, most_below = max(*above.values(), near_above), max(*below.values(), near_below)
-    first = next((at for at in places if above[at] == most_above), None)
-    last = next((at for at in reversed(places) if below[at] == most_below), None)
+    first = _first_with_most(places, above, at_least=near_above)
+    last = _first_with_most(reversed(places), below, at_least=near_below)
     if first is not None and last is not None and first < last:
         return [first if goes_first(edit.new, text[first:last]) else last]
     best = max(places, key=lambda at: above[at] + below[at])
-    is_whole = best in (first, last)
-    return [best] if is_whole or above[best] > 0 or below[best] > 0 else []
+    if best in (first, last) or above[best] > 0 or below[best] > 0:
+        return [best]
+    return []
+
+
+def _count_alike(context: Sequence[bytes], found: Lines) -> int:
+    """How far the lines are those of the context. -1 if the file should end here, and goes on."""
+    if not context:
+        return 0 if next(found, None) is None else -1
+    count = 0
+    for wanted, (_, line) in zip(context, found, strict=False):
+        if line != wanted and (_code_of(line) or line) != (_code_of(wanted) or wanted):
+            break
+        count += 1
+    return count
+
+
+def _first_with_most(places: Iterable[int], counts: dict[int, int], at_least: int) -> int | None:
+    most = max(*counts.values(), at_least)
+    for at in places:
+        if counts[at] == most:
+            return at
+    return None

@@ -70,11 +70,27 @@ def _is_disturbed(hunk: Hunk, text: bytes, expected: set[bytes], neighbours: Nei
     if hunk.scope.startswith(b"def ") and not hunk_search.has(text, hunk.scope):
         return False  # it was written for a release that has that function
     old = hunk.old_lines
-    if sum(not hunk_search.has(text, x) and x not in neighbours.removed for x in old) > _MOST_LOST:
+    lacking = [line for line in old if not hunk_search.has(text, line)]
+    if len(_not_removed_by(neighbours, lacking)) > _MOST_LOST:
         return False
+    lost, strange = _differences(old, _surroundings(old, text))
+    lost = _not_removed_by(neighbours, lost)
+    strange = [line for line in strange if line.strip() and line not in neighbours.added]
+    if len(lost) > _MOST_LOST or any(b"-" + line in hunk.lines for line in lost):
+        return False
+    if lost and len(strange) > 2 * len(lost):
+        return False  # rewritten, as another release would be
+    return bool(strange) and expected.isdisjoint(strange)
+
+
+def _not_removed_by(neighbours: Neighbours, lines: list[bytes]) -> list[bytes]:
+    return [line for line in lines if line not in neighbours.removed]
+
+
+def _differences(old: Sequence[bytes], near: list[bytes]) -> tuple[list[bytes], list[bytes]]:
+    """The hunk's lines that the file has lost, and the file's lines that stand among the rest."""
     import difflib
 
-    near = _surroundings(old, text)
     matcher = difflib.SequenceMatcher(None, old, near, autojunk=False)
     lost: list[bytes] = []
     strange: list[bytes] = []
@@ -82,17 +98,12 @@ def _is_disturbed(hunk: Hunk, text: bytes, expected: set[bytes], neighbours: Nei
         if tag == "equal":
             continue
         lost += old[start:end]
+        instead = near[near_start:near_end]
         if start > 0 and end < len(old):
-            strange += near[near_start:near_end]
+            strange += instead
         elif start < end:  # the line that has taken the place of the hunk's first, or its last
-            beside = near[near_start:near_end]
-            strange += beside[-1:] if start == 0 else beside[:1]
-    lost = [line for line in lost if line not in neighbours.removed]
-    strange = [line for line in strange if line.strip() and line not in neighbours.added]
-    if len(lost) > _MOST_LOST or any(b"-" + line in hunk.lines for line in lost):
-        return False
-    is_rewritten = bool(lost) and len(strange) > 2 * len(lost)  # as another release would be
-    return bool(strange) and not is_rewritten and expected.isdisjoint(strange)
+            strange += instead[-1:] if start == 0 else instead[:1]
+    return lost, strange
 
 
 def _surroundings(lines: Sequence[bytes], text: bytes) -> list[bytes]:
