@@ -71,36 +71,46 @@ def _require_release(source: Tree, installed: str, allow_mismatch: bool) -> None
 def lay(source: Source, stock: ChangedTree, *, allow_mismatch: bool = False) -> Layer:
     installed = version_of(stock)
     _require_release(source, installed, allow_mismatch)
-    head = source.head if isinstance(source, WorkTree) else source
     files = _files(source)
     changes: dict[str, bytes | None] = {}
     for path in filter(_is_module, files):
         content = _difference(source, stock, path)
         if content is not None:
             changes[path] = content
-    base = _commit_of_build(head.git, stock)
+    base = _commit_of_build(_head(source).git, stock)
     if base:
         touched = _changed_since(source, base)
         suspects = [path for path in touched if not _is_module(path) and path != "version.txt"]
     else:
         touched = _changed_lately(source)
-        order = {path: number for number, path in enumerate(touched)}
-        suspects = [
-            path
-            for path in sorted(files, key=lambda path: order.get(path, len(order)))
-            if (_NATIVE.fullmatch(path) or _BUILD_INPUT.fullmatch(path))
-            and not _is_module(path)
-            and not _is_shipped_alike(source, stock, path)
-        ]
+        suspects = _unmatched_build_inputs(source, stock, files, first=touched)
     # Any other module that only the install has may come from its build, and stays.
-    gone = (path for path in touched if _is_module(path) and source.read(path) is None)
-    changes |= {path: None for path in gone if stock.read(path) is not None}
-    uncovered = [p for p in suspects if not (_NO_EFFECT.fullmatch(p) or _GENERATED.fullmatch(p))]
+    for path in filter(_is_module, touched):
+        if source.read(path) is None and stock.read(path) is not None:
+            changes[path] = None
+    uncovered = list(filter(_needs_a_build, suspects))
     remarks = _remarks(len(changes), uncovered, base)
     if not is_within(0, source, installed):
         mismatch = f"the checkout is torch {version_of(source)}, and the install {installed}"
         remarks.insert(0, f"Mismatched release, as allowed: {mismatch}. A build may differ.")
     return Layer(changes, uncovered, remarks, files, partial(read_any, source))
+
+
+def _unmatched_build_inputs(
+    source: Source, stock: Tree, files: list[str], first: list[str]
+) -> list[str]:
+    """What a build reads, and the install does not ship alike. Those in `first` lead."""
+    order = {path: number for number, path in enumerate(first)}
+    unmatched = []
+    for path in sorted(files, key=lambda path: order.get(path, len(order))):
+        is_input = _NATIVE.fullmatch(path) or _BUILD_INPUT.fullmatch(path)
+        if is_input and not _is_module(path) and not _is_shipped_alike(source, stock, path):
+            unmatched.append(path)
+    return unmatched
+
+
+def _needs_a_build(path: str) -> bool:
+    return not _NO_EFFECT.fullmatch(path) and not _GENERATED.fullmatch(path)
 
 
 def _remarks(count: int, uncovered: list[str], compared_with: str | None) -> list[str]:
@@ -136,9 +146,13 @@ def _difference(source: Source, stock: Tree, path: str) -> bytes | None:
     if content is None:
         return None
     content = content.replace(b"\r\n", b"\n")
-    return (
-        None if installed is not None and content == installed.replace(b"\r\n", b"\n") else content
-    )
+    if installed is not None and content == installed.replace(b"\r\n", b"\n"):
+        return None
+    return content
+
+
+def _head(source: Source) -> CommitTree:
+    return source.head if isinstance(source, WorkTree) else source
 
 
 def _files(source: Source) -> list[str]:
@@ -170,7 +184,7 @@ def _changed_since(source: Source, base: str) -> list[str]:
 
 def _changed_lately(source: Source) -> list[str]:
     """Newest first. With no base to compare with, the branch's last commits stand in for one."""
-    head = source.head if isinstance(source, WorkTree) else source
+    head = _head(source)
     log = ("log", "-z", "-50", "--first-parent", "--min-parents=1", "--no-show-signature")
     committed = head.git.fields(*log, "--format=", "--name-only", "--no-renames", head.commit, "--")
     return list(dict.fromkeys(_changed_since(source, head.commit) + committed))

@@ -246,33 +246,27 @@ class Installed:
         gone = self._withdrawn(catalog)
         stored = [fix for fix in self.known_fixes(catalog) if fix.name not in gone]
         names = {fix.name for fix in (*stored, *chosen)}
-        # Without its folder, a user's fix is not replaced by the one of ours that it stood in for.
-        theirs = {fix.name for fix in stored if fix.own}
-        offered = [fix for fix in catalog.fixes if fix.own or fix.name not in theirs]
-
-        def renewing(fixes: Sequence[Fix]) -> Plan:
-            latest = {fix.name: fix for fix in catalog.fixes}
-            for fix in stored:  # the journal holds no description
-                described = latest.get(fix.name, fix)
-                latest[fix.name] = replace(fix, changes=described.changes, area=described.area)
-            latest |= {fix.name: fix for fix in offered if fix in fixes or not fix.own}
-            blocked = {name: _on_withdrawn(latest[name], gone) for name in names}
-            for name, fix in latest.items():
-                latest[name] = replace(
-                    fix, requires=tuple(n for n in fix.requires if n not in gone)
-                )
-            merged = Catalog.of(latest.values())
-            wanted = [fix for fix in merged.fixes if fix.name in names]
-            whole = self._planned_on(self.originals, merged, wanted)
-            statuses = tuple(blocked.get(s.fix.name) or s for s in whole.statuses)
-            return replace(whole, statuses=statuses)
-
-        whole = renewing(catalog.with_prerequisites(chosen))
+        latest = _revisions(catalog, stored, renewed=catalog.with_prerequisites(chosen))
+        whole = self._planned_without(gone, latest, names)
         is_stuck = any(status.state is State.CONFLICT for status in whole.statuses)
-        if is_stuck and any(fix.own and fix.name in self._stored for fix in offered):
+        if is_stuck and any(fix.own and fix.name in self._stored for fix in catalog.fixes):
             # A new revision of a prerequisite may need new revisions of what is built on it.
-            return renewing(catalog.fixes)
+            latest = _revisions(catalog, stored, renewed=catalog.fixes)
+            return self._planned_without(gone, latest, names)
         return whole
+
+    def _planned_without(self, gone: list[str], fixes: dict[str, Fix], names: set[str]) -> Plan:
+        """The named fixes on the originals. One that requires a withdrawn fix is a conflict."""
+        blocked = {name: _on_withdrawn(fixes[name], gone) for name in names}
+        freed = []
+        for fix in fixes.values():
+            requires = tuple(name for name in fix.requires if name not in gone)
+            freed.append(replace(fix, requires=requires))
+        merged = Catalog.of(freed)
+        wanted = [fix for fix in merged.fixes if fix.name in names]
+        whole = self._planned_on(self.originals, merged, wanted)
+        statuses = tuple(blocked.get(status.fix.name) or status for status in whole.statuses)
+        return replace(whole, statuses=statuses)
 
     def _rewrite(self, fixes: tuple[Fix, ...], patched: Changes) -> Rewrite:
         changes = changes_between(
@@ -355,6 +349,21 @@ def _as_planned(planned: Plan) -> tuple[Fix, ...]:
         fix = fixes.get(step.fix.name) or replace(step.fix, series=())
         fixes[fix.name] = replace(fix, series=(*fix.series, (step.variant,)))
     return tuple(fixes.values())
+
+
+def _revisions(catalog: Catalog, stored: Sequence[Fix], renewed: Sequence[Fix]) -> dict[str, Fix]:
+    """Every fix by name. A user's own that is on keeps its revision, unless it is renewed."""
+    latest = {fix.name: fix for fix in catalog.fixes}
+    for fix in stored:  # the journal holds no description
+        described = latest.get(fix.name, fix)
+        latest[fix.name] = replace(fix, changes=described.changes, area=described.area)
+    # Without its folder, a user's fix is not replaced by the one of ours that it stood in for.
+    theirs = {fix.name for fix in stored if fix.own}
+    for fix in catalog.fixes:
+        is_taken = fix in renewed if fix.own else fix.name not in theirs
+        if is_taken:
+            latest[fix.name] = fix
+    return latest
 
 
 def _on_withdrawn(fix: Fix, gone: Sequence[str]) -> Status | None:

@@ -1,5 +1,6 @@
 """Settles a transaction that was cut off, whatever has happened to torch since."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,7 +9,9 @@ from torch_overlay.planning.trees import FolderTree
 from torch_overlay.system import atomic
 from torch_overlay.targets.install import journal, transaction
 from torch_overlay.targets.install.survey import Survey
-from torch_overlay.targets.install.transaction import STATE_FOLDER, digest
+from torch_overlay.targets.install.transaction import STATE_FOLDER, Operation, digest
+
+_Digests = dict[str, str | None]  # of the files as they are now, by path
 
 
 def settle(root: Path) -> str:
@@ -19,10 +22,7 @@ def settle(root: Path) -> str:
         return "undid"
     read = FolderTree(root).read
     now = {op.path: digest(read(op.path)) for op in pending.operations}
-    left = [op for op in pending.operations if now[op.path] != op.new and _is_source(op.path)]
-    # Renamed into place, and changed again since.
-    lost = [op for op in left if op.new and digest(read(op.path + atomic.SUFFIX)) != op.new]
-    edited = [op for op in left if op not in lost and now[op.path] != op.old]
+    lost, edited = _disturbed(root, pending.operations, now)
     if lost or edited:
         earlier = journal.load(root)
         surveys = [Survey(root, each) for each in (earlier, _staged_journal(root)) if each]
@@ -35,13 +35,37 @@ def settle(root: Path) -> str:
                 "Nothing was changed. Undo that edit, or reinstall torch and delete "
                 f"{root / STATE_FOLDER}.",
             )
-        written = {entry.written for entry in earlier.files.values()} if earlier else set()
-        if any(now[op.path] in written - {None} for op in lost):  # its original is in that journal
+        if earlier and _holds_an_original(earlier, lost, now):
             pending.undo()
             return "undid"
-    records = (op for op in pending.operations if op.path.endswith("/RECORD"))
-    pending.finish(skipping={op.path for op in records if now[op.path] != op.old})
+    pending.finish(skipping=_changed_records(pending.operations, now))
     return "finished"
+
+
+def _disturbed(
+    root: Path, operations: Sequence[Operation], now: _Digests
+) -> tuple[list[Operation], list[Operation]]:
+    """The operations on source files that were changed after their turn, and before it."""
+    read = FolderTree(root).read
+    lost, edited = [], []
+    for op in operations:
+        if now[op.path] == op.new or not _is_source(op.path):
+            continue
+        if op.new and digest(read(op.path + atomic.SUFFIX)) != op.new:
+            lost.append(op)  # renamed into place, and changed again since
+        elif now[op.path] != op.old:
+            edited.append(op)
+    return lost, edited
+
+
+def _holds_an_original(earlier: journal.Journal, lost: list[Operation], now: _Digests) -> bool:
+    """Whether one of the files is as that journal wrote it, so that its original is there."""
+    written = {entry.written for entry in earlier.files.values()} - {None}
+    return any(now[op.path] in written for op in lost)
+
+
+def _changed_records(operations: Sequence[Operation], now: _Digests) -> set[str]:
+    return {op.path for op in operations if op.path.endswith("/RECORD") and now[op.path] != op.old}
 
 
 def _is_source(path: str) -> bool:

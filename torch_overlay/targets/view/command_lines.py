@@ -103,16 +103,14 @@ def _calls_in(script: str) -> list[Call]:
 
 def _own_count(program: str, arguments: Sequence[str]) -> int:
     """How many of a wrapper's arguments stand before the command that it starts."""
-    operands, flags = _WRAPPERS[program]
-    is_mpi = _WRAPPERS[program] is _MPI
-    values = 0
+    syntax = _WRAPPERS[program]
+    operands = syntax.operands
+    values = 0  # that the last option has yet to take
     for index, word in enumerate(arguments):
         if word == "--" and (not operands or program in ("kubectl", "ray")):
             return index + 1
         if word.startswith("-"):
-            is_joined = "=" in word or (not is_mpi and word[1:2] != "-" and len(word) > 2)
-            values = 0 if is_joined or word == "--" or re.fullmatch(flags, word) else 1
-            values += bool(is_mpi and _TWO_VALUES.fullmatch(word))
+            values = _value_count(word, syntax)
         elif values and not is_python(word) and word != "torchrun":
             values -= 1
         elif operands:
@@ -120,3 +118,13 @@ def _own_count(program: str, arguments: Sequence[str]) -> int:
         elif "=" not in word or " " in word:
             return index
     return len(arguments)
+
+
+def _value_count(option: str, syntax: _Syntax) -> int:
+    """How many of the words after an option belong to it."""
+    if option == "--" or "=" in option or re.fullmatch(syntax.flags, option):
+        return 0
+    if syntax is _MPI:  # its long options may have a single dash
+        return 2 if _TWO_VALUES.fullmatch(option) else 1
+    is_joined = not option.startswith("--") and len(option) > 2  # as in -n4
+    return 0 if is_joined else 1
