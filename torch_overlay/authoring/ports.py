@@ -159,10 +159,7 @@ def follow(path: str, here: Snapshot, there: Snapshot) -> str:
         return path
     content = here.read(path)
     if content is None:
-        folder = PurePosixPath(path).parent
-        siblings = sorted(p for p in here.paths if PurePosixPath(p).parent == folder)
-        moved = [PurePosixPath(follow(sibling, here, there)).parent for sibling in siblings[:9]]
-        return str(max(moved, key=moved.count, default=folder) / PurePosixPath(path).name)
+        return _follow_folder(path, here, there)
     wanted = _telling_lines(content)
 
     def likeness(other: str) -> float:
@@ -171,11 +168,25 @@ def follow(path: str, here: Snapshot, there: Snapshot) -> str:
     if there.read(path) is not None and (not wanted or likeness(path) >= _SIMILAR):
         return path
     # What stays at the old place may be a stub that imports from the new one.
-    own = here.paths
-    named = [p for p in sorted(there.paths) if _stem(p) == _stem(path)]
-    named = [p for p in named if p == path or p not in own or likeness(p) >= _SIMILAR]
-    renamed = (p for p in sorted(there.paths - own) if likeness(p) >= _SIMILAR)
-    return max([p for p in named if likeness(p)] or renamed, key=likeness, default=path)
+    own, theirs = here.paths, there.paths
+    candidates = []
+    for other in sorted(theirs):
+        if _stem(other) == _stem(path):
+            is_another_file = other != path and other in own
+            share = likeness(other)
+            if share >= _SIMILAR or (share and not is_another_file):
+                candidates.append(other)
+    if not candidates:  # it may have been renamed
+        candidates = [other for other in sorted(theirs - own) if likeness(other) >= _SIMILAR]
+    return max(candidates, key=likeness, default=path)
+
+
+def _follow_folder(path: str, here: Snapshot, there: Snapshot) -> str:
+    """The path in the folder that most of the file's first siblings went to."""
+    folder = PurePosixPath(path).parent
+    siblings = sorted(p for p in here.paths if PurePosixPath(p).parent == folder)
+    moved = [PurePosixPath(follow(sibling, here, there)).parent for sibling in siblings[:9]]
+    return str(max(moved, key=moved.count, default=folder) / PurePosixPath(path).name)
 
 
 def _stem(path: str) -> str:

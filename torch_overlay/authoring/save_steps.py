@@ -84,6 +84,15 @@ def _is_as_opened(edited: Port, opened: Port) -> bool:
         return True
 
 
+def _are_alike(made: dict[str, Port], served: dict[str, Port]) -> bool:
+    if made.keys() != served.keys():
+        return False
+    for release, port in made.items():
+        if port.substance != served[release].substance or port.patches != served[release].patches:
+            return False
+    return True
+
+
 class _Saving:
     def __init__(
         self, bench: Workbench, catalog: Catalog, folders: Sequence[Path], only: Span, dry_run: bool
@@ -100,24 +109,19 @@ class _Saving:
             edited = None
         # A fix that was named is written again if `save` wrote it. That tidies files which were
         # edited by hand, takes up a changed fix.toml, and turns a woven patch into plain ones.
-        if not edited and not has_moved and not (fix.releases and fix.name in self.bench.named):
+        is_to_tidy = fix.releases and fix.name in self.bench.named
+        if not (edited or has_moved or is_to_tidy):
             return saved
         served, bases = self._served(fix, saved)
-        settle = partial(self._settle, fix)
         if edited:
             made = self._changed(fix, edited, opened, served, bases, saved)
         else:
-            made = {r: propagation.rebased(port, bases[r], settle) for r, port in served.items()}
+            made = self._rebased(fix, served, bases)
         if edited or has_moved:
             self.changed.add(fix.name)
         saved.releases = sorted(made, key=versions.numbers)
-        new = fix_files.stored(fix, made, self.new) if made else None
-        same = made.keys() == served.keys() and all(
-            made[r].substance == served[r].substance and made[r].patches == served[r].patches
-            for r in made
-        )
-        if new and new.files != fix_files.present(fix) and (fix.releases or not same):
-            saved.new = replace(new, fix=replace(new.fix, folder=self._home(fix)))
+        saved.new = self._to_write(fix, made, served)
+        if saved.new:
             self.new = Catalog.of([*self.new.fixes, saved.new.fix])
         return saved
 
@@ -136,6 +140,23 @@ class _Saving:
                         found.setdefault((name, others), []).append(release)
         for (name, others), releases in found.items():
             written[name].notes.append(f"changes the same lines as {others} on {_listed(releases)}")
+
+    def _to_write(self, fix: Fix, made: dict[str, Port], served: dict[str, Port]) -> Stored | None:
+        """None if the fix's files already say this."""
+        if not made:
+            return None
+        new = fix_files.stored(fix, made, self.new)
+        if new.files == fix_files.present(fix):
+            return None
+        if not fix.releases and _are_alike(made, served):  # `save` did not write these files
+            return None
+        return replace(new, fix=replace(new.fix, folder=self._home(fix)))
+
+    def _rebased(
+        self, fix: Fix, served: dict[str, Port], bases: dict[str, Snapshot]
+    ) -> dict[str, Port]:
+        settle = partial(self._settle, fix)
+        return {r: propagation.rebased(port, bases[r], settle) for r, port in served.items()}
 
     def _served(self, fix: Fix, saved: Saved) -> tuple[dict[str, Port], dict[str, Snapshot]]:
         """The fix as it is stored, and what it is now built on, for each release that wants it."""
@@ -181,15 +202,13 @@ class _Saving:
         here, settle = self.bench.release, partial(self._settle, fix)
         new = self._alone(fix, edited, bases[here])
         old = served.get(here, Port((bases[here],), (), ()))
+        others = {r: port for r, port in served.items() if r != here}
         try:
             old = propagation.rebased(old, bases[here])
         except Unmerged:
-            # The commit resolves a conflict with a changed prerequisite: carry both as one.
-            others = {r: port for r, port in served.items() if r != here}
+            pass  # the commit resolves a conflict with a changed prerequisite: carry both as one
         else:
-            others = {
-                r: propagation.rebased(p, bases[r], settle) for r, p in served.items() if r != here
-            }
+            others = self._rebased(fix, others, bases)
             if opened and old.messages:  # the store may have changed since the work tree was made
                 with suppress(Unmerged):
                     since = Revised(propagation.rebased(opened, bases[here]), new)
@@ -239,12 +258,13 @@ class _Saving:
         folder = self.bench.git.folder / workbench.CONFLICTS / f"{release}-{fix.name}-{mark}"
         if not self.dry_run:
             atomic.write({folder / p: c for p, c in marked.items() if not (folder / p).exists()})
-        now = {
-            p: (folder / p).read_bytes() if (folder / p).exists() else c for p, c in marked.items()
-        }
-        problems = [
-            f"{folder / p} {why}" for p, c in now.items() if (why := workbench.problem_with(p, c))
-        ]
+        now, problems = dict(marked), []
+        for path in marked:
+            if (folder / path).exists():
+                now[path] = (folder / path).read_bytes()
+            problem = workbench.problem_with(path, now[path])
+            if problem:
+                problems.append(f"{folder / path} {problem}")
         if problems:
             raise ConflictError(
                 f"the change conflicts with {fix.name} on torch {release}",

@@ -22,25 +22,37 @@ def show_states(statuses: Sequence[Status]) -> None:
 
 def show_overview(statuses: Sequence[Status]) -> None:
     """Counts by area, and then only the fixes that need attention."""
-    states = [state for state in State if any(s.state is state for s in statuses)]
-    areas = _areas(status.fix for status in statuses)
-    rows = [["", *(state.value for state in states)]]
-    for area in areas:
-        counts = Counter(s.state for s in statuses if s.fix.area == area)
-        rows.append([area, *(str(counts[state] or "-") for state in states)])
     console.say("")
-    console.table(rows)
-    troubled = [s for s in statuses if s.outdated or s.state in (State.CONFLICT, State.WITHDRAWN)]
-    needed = [s.fix for s in statuses if s.state is State.NEEDED and s not in troubled]
-    opt_in = [s.fix for s in statuses if s.state is State.APPLIED and not s.fix.is_safe]
-    _show_names("Needed, for a silently wrong result:", [fix for fix in needed if fix.silent])
-    _show_names("Needed, for a crash, hang or leak:", [fix for fix in needed if not fix.silent])
+    console.table(_counts_by_area(statuses))
+    troubled, silent, loud, opt_in = [], [], [], []
+    for status in statuses:
+        if status.outdated or status.state in (State.CONFLICT, State.WITHDRAWN):
+            troubled.append(status)
+        elif status.state is State.NEEDED and status.fix.silent:
+            silent.append(status.fix)
+        elif status.state is State.NEEDED:
+            loud.append(status.fix)
+        if status.state is State.APPLIED and not status.fix.is_safe:
+            opt_in.append(status.fix)
+    _show_names("Needed, for a silently wrong result:", silent)
+    _show_names("Needed, for a crash, hang or leak:", loud)
     _show_names("Opt-in, and applied:", opt_in)
     if troubled:
         console.say("\nTo look at:")
     for status in troubled:
         console.paragraph(f"{status.fix.name} ({status.state.value}): {status.detail}", "  ")
     console.say("\n`--verbose` lists each fix, and `torch-overlay show FIX` explains one.")
+
+
+def _counts_by_area(statuses: Sequence[Status]) -> list[list[str]]:
+    """A row for each area, and a column for each state that occurs."""
+    found = {status.state for status in statuses}
+    states = [state for state in State if state in found]
+    rows = [["", *(state.value for state in states)]]
+    for area in _areas(status.fix for status in statuses):
+        counts = Counter(status.state for status in statuses if status.fix.area == area)
+        rows.append([area, *(str(counts[state] or "-") for state in states)])
+    return rows
 
 
 def in_brief(fixes: Sequence[Fix]) -> str:

@@ -1,8 +1,8 @@
 """`pick`."""
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,9 @@ from torch_overlay.patchset.catalog import Choice
 from torch_overlay.system import console
 
 if TYPE_CHECKING:
+    from torch_overlay.branches.pick.changes import Change
+    from torch_overlay.branches.pick.picks import Pick, PickOutcome
+    from torch_overlay.branches.scratches import Request
     from torch_overlay.targets.checkout.repository import Repository
 
 
@@ -50,8 +53,7 @@ def register(commands: options.Commands) -> None:
 
 def pick(args: argparse.Namespace) -> int:
     from torch_overlay.branches import batch, scratches
-    from torch_overlay.branches.pick import changes, fix_folders, pick_reviews
-    from torch_overlay.branches.pick.picks import Pick
+    from torch_overlay.branches.pick import fix_folders, pick_reviews
     from torch_overlay.cli import pick_output
     from torch_overlay.targets.checkout.repository import Repository
 
@@ -61,51 +63,85 @@ def pick(args: argparse.Namespace) -> int:
     folders = options.patch_folders(args)
     saved = fix_folders.place_for(args.save_as, folders) if args.save_as else None
     installs, bodies = branch_options.for_verify(args, repository)
-
-    def picking(request: scratches.Request) -> Pick:
-        # The folder for --save-as may be yet to make.
-        existing = list(filter(Path.is_dir, map(Path, request.patches)))
-        catalog = catalogs.load([] if args.abort else existing, may_be_empty=True)
-        return Pick(branch_options.topic_of(args, repository, request.branch), catalog, request)
-
     with batch.alone(repository):
         if branch_options.is_later_step(args):
-            stops = batch.stopped(repository, onto, "pick")
-            wanted = [changes.Change(**each) for each in stops[0][1].changes]
-            outcomes = [
-                picking(request).abort(scratch)
-                if args.abort
-                else picking(request).resume(scratch, skip=args.skip)
-                for scratch, request in stops
-            ]
+            wanted, outcomes = _go_on(args, repository, onto)
         else:
-            branches = batch.named(repository, onto, args.topic)
-            tips = [branch.commit for branch in branches]
-            wanted = changes.named(repository, words, tips, args.mainline)
-            asking = partial(
-                scratches.Request,
-                fixes=[],
-                patches=list(map(str, folders)),
-                changes=list(map(asdict, wanted)),
-                signoff=args.signoff,
-                mainline=args.mainline,
-                strategy_options=args.strategy_options,
-            )
-            outcomes = [picking(asking(branch)).start() for branch in branches]
+            wanted, outcomes = _start(args, repository, onto, words, folders)
     code = max((outcome.exit_code for outcome in outcomes), default=0)
     if saved and (code or args.abort):
         saved = None
         console.note("No fix is written yet: pass --save-as and --patches again with --continue.")
-    elif saved and (left_out := fix_folders.save(repository.git, wanted, outcomes, saved)):
-        console.note(f"Left out of the fix, as they need a build: {', '.join(left_out)}")
+    elif saved:
+        left_out = fix_folders.save(repository.git, wanted, outcomes, saved)
+        if left_out:
+            console.note(f"Left out of the fix, as they need a build: {', '.join(left_out)}")
     settings = options.proof_settings(args)
-    reviews = {
-        outcome.branch.name: pick_reviews.make(repository, outcome, installs, settings, bodies)
-        for outcome in outcomes
-        if args.verify and not outcome.exit_code
-    }
+    reviews = {}
+    for outcome in outcomes:
+        if args.verify and not outcome.exit_code:
+            review = pick_reviews.make(repository, outcome, installs, settings, bodies)
+            reviews[outcome.branch.name] = review
     pick_output.report(repository, outcomes, reviews, saved, args)
-    return max(code, int(not all(review.ok for review in reviews.values())))
+    has_failed = not all(review.ok for review in reviews.values())
+    return max(code, int(has_failed))
+
+
+def _start(
+    args: argparse.Namespace,
+    repository: "Repository",
+    onto: list[str],
+    words: list[str],
+    folders: Sequence[Path],
+) -> tuple[list["Change"], list["PickOutcome"]]:
+    from torch_overlay.branches import batch, scratches
+    from torch_overlay.branches.pick import changes
+
+    branches = batch.named(repository, onto, args.topic)
+    tips = [branch.commit for branch in branches]
+    wanted = changes.named(repository, words, tips, args.mainline)
+    outcomes = []
+    for branch in branches:
+        request = scratches.Request(
+            branch,
+            fixes=[],
+            patches=list(map(str, folders)),
+            changes=list(map(asdict, wanted)),
+            signoff=args.signoff,
+            mainline=args.mainline,
+            strategy_options=args.strategy_options,
+        )
+        outcomes.append(_pick_for(args, repository, request).start())
+    return wanted, outcomes
+
+
+def _go_on(
+    args: argparse.Namespace, repository: "Repository", onto: list[str]
+) -> tuple[list["Change"], list["PickOutcome"]]:
+    """--continue, --skip or --abort, on each branch where a pick has stopped."""
+    from torch_overlay.branches import batch
+    from torch_overlay.branches.pick.changes import Change
+
+    stops = batch.stopped(repository, onto, "pick")
+    _, first_request = stops[0]
+    wanted = [Change(**each) for each in first_request.changes]
+    outcomes = []
+    for scratch, request in stops:
+        stopped = _pick_for(args, repository, request)
+        if args.abort:
+            outcomes.append(stopped.abort(scratch))
+        else:
+            outcomes.append(stopped.resume(scratch, skip=args.skip))
+    return wanted, outcomes
+
+
+def _pick_for(args: argparse.Namespace, repository: "Repository", request: "Request") -> "Pick":
+    from torch_overlay.branches.pick.picks import Pick
+
+    # The folder for --save-as may be yet to make.
+    existing = list(filter(Path.is_dir, map(Path, request.patches)))
+    catalog = catalogs.load([] if args.abort else existing, may_be_empty=True)
+    return Pick(branch_options.topic_of(args, repository, request.branch), catalog, request)
 
 
 def _branches_and_changes(

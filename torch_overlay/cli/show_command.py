@@ -20,49 +20,65 @@ def show(args: argparse.Namespace) -> int:
     catalog, choice = options.load(args)
     fix = catalog.get(*choice.names)
     torch = options.torch_if_any(args)
-    status = plan.make(torch.tree, catalog, [fix]).statuses[-1] if torch else None
+    version = path = state = None
+    if torch:
+        version, path = torch.version, torch.path
+        state = plan.make(torch.tree, catalog, [fix]).statuses[-1].state.value
     text = _text(fix, torch, catalog).decode(errors="replace")
     if args.json:
-        entry = documents.description(fix, status.state.value if status else None) | {"patch": text}
-        documents.show(torch.version if torch else None, torch.path if torch else None, [entry])
+        documents.show(version, path, [documents.description(fix, state) | {"patch": text}])
         return 0
-    lineage = [fix.origin]
-    if fix.upstream:
-        lineage += [f"commit {fix.upstream.commit}"] if fix.upstream.commit else []
-        lineage += [f"first in torch {fix.upstream.release}"] if fix.upstream.release else []
-    lineage += [f"by {fix.picked.author}"] if fix.picked else []
+    rows = _facts(fix)
+    if state:
+        rows.append((f"on {version}", state))
     console.say(f"{fix.name}: {fix.summary}")
-    console.table(
-        [
-            ("area", fix.area),
-            ("symptom", fix.symptom),
-            ("fault", fix.fault),
-            ("kind", f"{fix.kind}: {fix.changes}" if fix.changes else fix.kind),
-            *([("condition", fix.condition)] if fix.condition else []),
-            ("origin", ", ".join(lineage)),
-            ("requires", ", ".join(fix.requires) or "nothing"),
-            *(("proved by", test) for proof in fix.proofs for test in proof.tests),
-            (
-                "patches from",
-                ", ".join(dict.fromkeys(v.name for patch in fix.series for v in patch)),
-            ),
-            *([(f"on {torch.version}", status.state.value)] if torch and status else []),
-        ]
-    )
+    console.table(rows)
     console.say(f"\n{text.rstrip()}")
     return 0
+
+
+def _facts(fix: Fix) -> list[tuple[str, str]]:
+    rows = [
+        ("area", fix.area),
+        ("symptom", fix.symptom),
+        ("fault", fix.fault),
+        ("kind", f"{fix.kind}: {fix.changes}" if fix.changes else fix.kind),
+    ]
+    if fix.condition:
+        rows.append(("condition", fix.condition))
+    rows.append(("origin", _lineage(fix)))
+    rows.append(("requires", ", ".join(fix.requires) or "nothing"))
+    for proof in fix.proofs:
+        rows += [("proved by", test) for test in proof.tests]
+    variants = dict.fromkeys(variant.name for patch in fix.series for variant in patch)
+    rows.append(("patches from", ", ".join(variants)))
+    return rows
+
+
+def _lineage(fix: Fix) -> str:
+    parts = [fix.origin]
+    if fix.upstream and fix.upstream.commit:
+        parts.append(f"commit {fix.upstream.commit}")
+    if fix.upstream and fix.upstream.release:
+        parts.append(f"first in torch {fix.upstream.release}")
+    if fix.picked:
+        parts.append(f"by {fix.picked.author}")
+    return ", ".join(parts)
 
 
 def _text(fix: Fix, torch: Interpreter | None, catalog: Catalog) -> bytes:
     """The diffs against this torch where they fit it, and else those for the nearest release."""
     shown = [patch[-1] for patch in fix.series]
     if torch:
-        planned = plan.make(patch_stack.peel(torch.tree, catalog)[0], catalog, [fix])
-        if steps := [step for step in planned.steps if step.fix is fix]:
-            messages = (step.variant.message or fix.summary for step in steps)
-            sides = ((step.before, step.after) for step in steps)
-            return b"".join(
-                mailbox.format_patch(m, *s) for m, s in zip(messages, sides, strict=True)
-            )
-        shown[: len(planned.statuses[-1].variants)] = planned.statuses[-1].variants
+        bare, _ = patch_stack.peel(torch.tree, catalog)
+        planned = plan.make(bare, catalog, [fix])
+        patches = []
+        for step in planned.steps:
+            if step.fix is fix:
+                message = step.variant.message or fix.summary
+                patches.append(mailbox.format_patch(message, step.before, step.after))
+        if patches:
+            return b"".join(patches)
+        nearest = planned.statuses[-1].variants
+        shown[: len(nearest)] = nearest
     return b"".join(variant.text for variant in shown)

@@ -16,24 +16,39 @@ def with_tests_of(added: bytes, existing: bytes) -> bytes | None:
     if tests in existing:
         return existing
     taken = _meanings(theirs.body)
+    if any(_rebinds(node, taken) for node in ours.body):
+        return None
     imports = []
-    for node in ours.body:
-        meanings = _meanings([node])
-        for name, meaning in meanings.items():
-            if name in taken and (not meaning or taken[name] != meaning):
-                return None
-        if _is_import(node) and not meanings.keys() <= taken.keys():
+    for node in filter(_is_import, ours.body):
+        if not _meanings([node]).keys() <= taken.keys():
             imports += source[_start(node) : node.end_lineno]
     lines = existing.splitlines(keepends=True)
     if lines and not lines[-1].endswith(b"\n"):
         lines[-1] += ending
-    if main := next(filter(_is_main, theirs.body), None):
+    main = next(filter(_is_main, theirs.body), None)
+    if main:
         lines.insert(_start(main), tests + ending * 2)
     else:
         lines.append(ending * 2 + tests)
-    leading = [n for n in theirs.body if _is_import(n) and (not main or n.lineno < main.lineno)]
-    lines.insert(leading[-1].end_lineno or 0 if leading else 0, b"".join(imports))
+    lines.insert(_end_of_imports(theirs, main), b"".join(imports))
     return b"".join(lines)
+
+
+def _rebinds(node: ast.stmt, taken: dict[str, str]) -> bool:
+    """Whether it binds a taken name, other than by the same import again."""
+    for name, meaning in _meanings([node]).items():
+        if name in taken and (not meaning or taken[name] != meaning):
+            return True
+    return False
+
+
+def _end_of_imports(module: ast.Module, main: ast.stmt | None) -> int:
+    """The last line of the last import above the main block; 0 if there is none."""
+    end = 0
+    for node in filter(_is_import, module.body):
+        if not main or node.lineno < main.lineno:
+            end = node.end_lineno or 0
+    return end
 
 
 def _meanings(nodes: list[ast.stmt]) -> dict[str, str]:
