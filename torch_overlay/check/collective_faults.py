@@ -31,12 +31,8 @@ def find(trial: Trial) -> Iterator[JobFinding]:
 def of_parting(calls: Parting, finished_steps: int = 0) -> JobFinding:
     units = list(dict.fromkeys(each.unit for each in calls if each.unit is not None))
     message, advice, fix = "the ranks were about to enter different collectives", _SAME_CALLS, None
-    odd: list[str] = []
-    if len(units) == 1 and all(each.gradients is not None for each in calls):
-        reduced = [set(each.gradients or ()) for each in calls]
-        odd = sorted(set.union(*reduced) - set.intersection(*reduced))
-    is_alike = len({(each.call, each.unit) for each in calls}) == 1
-    if is_alike and len({each.number for each in calls} - {None}) > 1:
+    odd = _unevenly_reduced(calls) if len(units) == 1 else []
+    if _differ_in_model_alone(calls):
         message = "the ranks were about to enter one collective on behalf of different models"
     elif odd:
         message = "the ranks were about to add up the gradients of different parameters"
@@ -48,8 +44,32 @@ def of_parting(calls: Parting, finished_steps: int = 0) -> JobFinding:
         message,
         advice,
         parameter=odd[0] if odd else None,
-        module=next(filter(None, units), "") if units else None,
+        module=_module_among(units),
         fix=fix,
         calls=tuple(calls),
         other_names=(*units, *odd),
     )
+
+
+def _unevenly_reduced(calls: Parting) -> list[str]:
+    """The parameters whose gradients only some ranks bring, if every call brings gradients."""
+    reduced = []
+    for each in calls:
+        if each.gradients is None:
+            return []
+        reduced.append(set(each.gradients))
+    return sorted(set.union(*reduced) - set.intersection(*reduced))
+
+
+def _differ_in_model_alone(calls: Parting) -> bool:
+    kinds = {(each.call, each.unit) for each in calls}
+    models = {each.number for each in calls} - {None}
+    return len(kinds) == 1 and len(models) > 1
+
+
+def _module_among(units: list[str]) -> str | None:
+    """The first that is not the root, whose name is empty; else the root, if it is there."""
+    for unit in units:
+        if unit:
+            return unit
+    return "" if units else None

@@ -11,6 +11,7 @@ from torch_overlay.jobs.trials import KINDS, Spot, Summary, Trial
 
 _WEIGHT, _GRADIENT, _, _BUFFER = KINDS
 _BY_RANK = Mapping[int, Summary | None]
+_BufferKey = tuple[str, str, bool, tuple[int, ...]]  # name, replica group, whether saved, shape
 # What is wrong, what to do, and for each of our fixes the trait of the jobs that it bears on.
 _CAUSES: dict[str, tuple[str, str, dict[str, str]]] = {
     "start": (
@@ -168,34 +169,57 @@ def not_seen_in_use(trial: Trial) -> list[str]:
 
 def _uneven_buffers(trial: Trial) -> Iterator[tuple[str, _Drift, bool]]:
     """Each with whether it is known to be used that way."""
+    groups = _buffer_groups(trial)
+    in_use = _buffers_in_use(trial)
+    for (name, _, is_saved, _), members in groups.items():
+        used = {rank: summary for rank, summary in in_use[name].items() if rank in members}
+        is_used_by_all = len(used) == len(members)
+        if is_used_by_all and not _odd_ranks(used):
+            continue
+        history = _history(trial, _BUFFER, name, sorted(members))
+        if not history or not _odd_ranks(history[max(history)]):
+            continue
+        # A buffer that is not saved, and that changes, is a rank's own scratch.
+        if _is_constant(history):
+            yield name, _first_drift("constant buffer", history), True
+        elif is_saved:
+            yield name, _first_drift("buffer", history), is_used_by_all
+
+
+def _buffer_groups(trial: Trial) -> dict[_BufferKey, set[int]]:
+    """The ranks that should hold the same values in a buffer."""
     shapes = {}  # a cache that grows on demand is as long as its rank's inputs
     for note in trial.notes_on("parameters"):
         for name, shape in note.content["unsaved_shapes"].items():
             shapes[name, note.rank] = tuple(shape)
-    groups: dict[tuple[str, str, bool, tuple[int, ...]], set[int]] = defaultdict(set)
+    groups: dict[_BufferKey, set[int]] = defaultdict(set)
     for note in trial.notes_on("model"):
         for name, (group, is_saved) in note.content["buffers"].items():
             shape = shapes.get((name, note.rank), ())
             if group:
                 groups[name, group, is_saved, shape].add(note.rank)
-    in_use: dict[str, dict[int, Summary]] = defaultdict(dict)  # as each rank last used them
+    return groups
+
+
+def _buffers_in_use(trial: Trial) -> defaultdict[str, dict[int, Summary]]:
+    """By name and by rank, as each rank last used them."""
+    in_use: defaultdict[str, dict[int, Summary]] = defaultdict(dict)
     uses = trial.notes_on("buffers in use")
     for note in sorted(uses, key=lambda note: (note.step, note.content["is_own"])):
         for name, summary in note.content["values"].items():
             if note.step < trial.length:
                 in_use[name][note.rank] = Summary(*summary)
-    for (name, _, is_saved, _), members in groups.items():
-        used = {rank: summary for rank, summary in in_use[name].items() if rank in members}
-        if len(used) == len(members) and not _odd_ranks(used):
-            continue
-        history = _history(trial, _BUFFER, name, sorted(members))
-        apart = {step: _odd_ranks(values) for step, values in history.items()}
-        # A buffer that is not saved, and that changes, is a rank's own scratch.
-        is_constant = len(history) > 1 and all(a == b for a, b in pairwise(history.values()))
-        if history and apart[max(history)] and (is_saved or is_constant):
-            step = min(step for step, ranks in apart.items() if ranks)
-            drift = _Drift("constant buffer" if is_constant else "buffer", step, apart[step])
-            yield name, drift, is_constant or len(used) == len(members)
+    return in_use
+
+
+def _is_constant(history: Mapping[int, _BY_RANK]) -> bool:
+    return len(history) > 1 and all(a == b for a, b in pairwise(history.values()))
+
+
+def _first_drift(cause: str, history: Mapping[int, _BY_RANK]) -> _Drift:
+    """For a history in which the ranks differ at some step."""
+    step = min(step for step, values in history.items() if _odd_ranks(values))
+    return _Drift(cause, step, _odd_ranks(history[step]))
 
 
 def _alike_shards(trial: Trial) -> Iterator[JobFinding]:

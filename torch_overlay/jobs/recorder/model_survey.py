@@ -144,23 +144,15 @@ class ModelSurvey:
         ids = set(map(id, optimized))
         left_out = []  # of the optimizers
         untied: list[tuple[str, str, bool]] = []
-        for root in (model.root() for model in self.models):
+        for model in self.models:
+            root = model.root()
             if root is None:
                 continue
             untied += self.ties.broken(root)
             for name in self.ties.cut_by_a_pipeline(root):
                 self.note("unwatched", why=_CUT_TIE.format(name))
             left_out += [param for _, param in _parameters(root) if id(param) not in ids]
-        strays, sizes = {}, []
-        for param in left_out:
-            if param.grad is not None and param in self.labels:
-                own = self._summaries(param)
-                strays.update(own)
-                sizes.append([summaries.local(param).numel(), list(own)])
-        for name, param in self._unregistered():
-            if param.grad is not None and summaries.is_readable(part := summaries.local(param)):
-                strays[name] = summaries.summary(part)
-                sizes.append([part.numel(), [name]])
+        strays, stray_sizes = self._strays(left_out)
         known = [param for param in optimized if param in self.labels]
         loose = [param for param in known if not self.labels[param].model]
         self.note(
@@ -168,13 +160,37 @@ class ModelSurvey:
             strays=strays,
             untied=untied,
             unreduced=[self.labels[p].name for p in known if labels.is_partial(p.grad)],
-            stray_sizes=sizes,
+            stray_sizes=stray_sizes,
             unsaved_shapes=self._unsaved_shapes(),
             loose_shapes=[list(summaries.local(p).shape) for p in loose if p.grad is not None],
             unwrapped=self._unwrapped(known, may_be_copies=any(p.requires_grad for p in left_out)),
-            frozen=[name for p in known if not p.requires_grad for name in self._names(p)],
+            frozen=self._frozen_names(known),
             has_stale=any(param.grad is None and param.requires_grad for param in loose),
         )
+
+    def _strays(self, left_out: list[Any]) -> tuple[dict[str, Any], list[Any]]:
+        """Parameters with a gradient and no optimizer: summaries by name, and sizes with names."""
+        strays, sizes = {}, []
+        for param in left_out:
+            if param.grad is not None and param in self.labels:
+                own = self._summaries(param)
+                strays.update(own)
+                sizes.append([summaries.local(param).numel(), list(own)])
+        for name, param in self._unregistered():
+            if param.grad is None:
+                continue
+            part = summaries.local(param)
+            if summaries.is_readable(part):
+                strays[name] = summaries.summary(part)
+                sizes.append([part.numel(), [name]])
+        return strays, sizes
+
+    def _frozen_names(self, params: list[Any]) -> list[str]:
+        names = []
+        for param in params:
+            if not param.requires_grad:
+                names += self._names(param)
+        return names
 
     def _unregistered(self) -> Iterator[tuple[str, Any]]:
         """Those in a model's plain containers. One that is in an optimizer has a label."""
