@@ -7,7 +7,7 @@ Nor, without --all, is one whose added and removed lines were caught in another 
 
 import ast
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from devtools import envs, script
@@ -97,20 +97,21 @@ def _survivors(
     runner: suite_runner.Runner, dropped: list[Drop], tests: Callable[[Fix], tuple[str, ...]]
 ) -> list[Drop]:
     """The drops that turn none of those tests red, of the ones that pass with the whole fix."""
-    jobs = {d.fix.name: Job(d.fix.name, d.whole, tests(d.fix)) for d in dropped if tests(d.fix)}
-    green = {
-        name: tuple(test for test, outcome in run.tests.items() if outcome.passed)
-        for name, run in zip(jobs, runner.run(list(jobs.values())), strict=True)
-    }
+    jobs = {}
+    for drop in dropped:
+        if tests(drop.fix):
+            jobs[drop.fix.name] = Job(drop.fix.name, drop.whole, tests(drop.fix))
+    green = {}
+    for name, run in zip(jobs, runner.run(list(jobs.values())), strict=True):
+        green[name] = tuple(test for test, outcome in run.tests.items() if outcome.passed)
     tried = [drop for drop in dropped if green.get(drop.fix.name)]
     runs = runner.run(
         [Job(d.name, d.without or {}, green[d.fix.name], stop_at_failure=True) for d in tried]
     )
-    caught = {
-        drop.name
-        for drop, run in zip(tried, runs, strict=True)
-        if run.trouble or any(outcome.broke for outcome in run.tests.values())
-    }
+    caught = set()
+    for drop, run in zip(tried, runs, strict=True):
+        if run.trouble or any(outcome.broke for outcome in run.tests.values()):
+            caught.add(drop.name)
     return [drop for drop in dropped if drop.name not in caught]
 
 
@@ -127,18 +128,41 @@ def _check(
         dropped: list[Drop] = []
         for fix in fixes:
             planned = plan.make(bare, catalog, [fix])
-            for step in (step for step in planned.steps if step.fix is fix):
-                dropped += drops(fix, {**bare.changes, **planned.changes}, step)
+            for step in planned.steps:
+                if step.fix is fix:
+                    dropped += drops(fix, {**bare.changes, **planned.changes}, step)
         to_run = [drop for drop in dropped if drop.without and drop.edit not in known]
         # The proofs are few and catch most drops, so the guards run only for the rest.
         left = _survivors(runner, to_run, lambda fix: fix.proof_tests)
         left = _survivors(runner, left, lambda fix: fix.guards)
     outcomes = {drop.name: "repeated" if drop.without else "inert" for drop in dropped}
-    outcomes |= {drop.name: "caught" for drop in to_run} | {drop.name: "UNTESTED" for drop in left}
+    outcomes |= {drop.name: "caught" for drop in to_run}
+    outcomes |= {drop.name: "UNTESTED" for drop in left}
     known.update(drop.edit for drop in to_run if outcomes[drop.name] == "caught")
     for name, outcome in outcomes.items():
         print(f"{outcome:<9} on {release}: {name}", flush=True)
     return Counter(outcomes.values())
+
+
+def _variants_needed(
+    release: str, catalog: Catalog, chosen: Sequence[Fix]
+) -> dict[tuple[str, ...], Fix]:
+    """The chosen fixes that the release needs, each by its name and those of its variants."""
+    needed = {}
+    for status in plan.make(source_check.stock(release), catalog).statuses:
+        if status.fix in chosen and status.state is State.NEEDED:
+            names = (status.fix.name, *(variant.name for variant in status.variants))
+            needed[names] = status.fix
+    return needed
+
+
+def _report_untried(fix: Fix, tried: set[tuple[str, ...]]) -> None:
+    untried = {variant.name for patch in fix.series for variant in patch}
+    for names in tried:
+        if names[0] == fix.name:
+            untried -= set(names)
+    for name in sorted(untried):
+        print(f"not run   {fix.name} as on {name}: no release that it serves has a CPU build")
 
 
 def main() -> int:
@@ -154,21 +178,17 @@ def main() -> int:
     known: set[object] = set()
     totals: Counter[str] = Counter()
     for release in map(envs.build_for, args.release or envs.CONDA_BUILDS):
-        variants = {
-            (status.fix.name, *(variant.name for variant in status.variants)): status.fix
-            for status in plan.make(source_check.stock(release), catalog).statuses
-            if status.fix in chosen and status.state is State.NEEDED
-        }
-        if fixes := [fix for names, fix in variants.items() if names not in tried]:
+        variants = _variants_needed(release, catalog, chosen)
+        fixes = [fix for names, fix in variants.items() if names not in tried]
+        if fixes:
             keep = envs.exists(release)
             totals += _check(release, catalog, fixes, set() if args.all else known, args.device)
             if not keep:
                 envs.remove(release)
         tried |= set(variants)
-    for fix in () if args.release else chosen:
-        run = {name for names in tried if names[0] == fix.name for name in names}
-        for name in sorted({variant.name for patch in fix.series for variant in patch} - run):
-            print(f"not run   {fix.name} as on {name}: no release that it serves has a CPU build")
+    if not args.release:
+        for fix in chosen:
+            _report_untried(fix, tried)
     counts = (f"{totals[name]} {name}" for name in ("caught", "repeated", "inert", "UNTESTED"))
     print(f"{len(tried)} variants: {', '.join(counts).lower()}")
     return 1 if totals["UNTESTED"] else 0

@@ -94,19 +94,26 @@ def _alone(release: str, catalog: Catalog, fix: Fix, together: Plan) -> Iterator
 def once_applied(release: str, tree: Tree, catalog: Catalog, planned: Plan) -> Iterator[str]:
     python = [v for first, v in _OLDEST_PYTHON.items() if versions.numbers(release) >= first][-1]
     for path, content in planned.changes.items():
-        if content and path.endswith(".py") and (error := _syntax_error(content, python)):
-            yield f"does not compile on Python {python[0]}.{python[1]}: {path}: {error}"
-        elif content and path.endswith(".py"):
-            # Most point releases are never run, so nothing else would catch a NameError there.
-            for problem in sorted(_undefined(content) - _undefined(tree.read(path) or b"")):
-                yield f"{path}: {problem}"
-            if gone := sorted(_names(tree.read(path) or b"") - _names(content)):
-                yield f"{path} no longer has {', '.join(gone)}, which programs may import"
+        if content and path.endswith(".py"):
+            yield from _module_problems(path, tree.read(path) or b"", content, python)
     bare, found = patch_stack.peel(ChangedTree(tree, planned.changes), catalog)
     if set(found) != {step.key for step in planned.steps}:
         yield f"is then seen as {sorted(found)}"
     elif any(bare.read(path) != tree.read(path) for path in planned.changes):
         yield "does not come off byte for byte"
+
+
+def _module_problems(path: str, old: bytes, new: bytes, python: tuple[int, int]) -> Iterator[str]:
+    error = _syntax_error(new, python)
+    if error:
+        yield f"does not compile on Python {python[0]}.{python[1]}: {path}: {error}"
+        return
+    # Most point releases are never run, so nothing else would catch a NameError there.
+    for problem in sorted(_undefined(new) - _undefined(old)):
+        yield f"{path}: {problem}"
+    gone = sorted(_names(old) - _names(new))
+    if gone:
+        yield f"{path} no longer has {', '.join(gone)}, which programs may import"
 
 
 @cache

@@ -37,44 +37,68 @@ table leaves out the releases on which all its fixes are n/a.
 def render(
     catalog: Catalog, results: Mapping[str, Evidence], simulated: Mapping[str, Evidence]
 ) -> str:
+    cells = _Cells(catalog, results, simulated)
+    page = _INTRODUCTION
+    for area in AREAS:
+        fixes = [fix for fix in catalog.fixes if fix.area == area]
+        page += _section(area[0].upper() + area[1:], _grid(fixes, cells))
+    runs = [_run_row(catalog, *run) for run in (*results.items(), *simulated.items())]
+    head = ["build", "Python", "devices", "stand-in", "suite, with the fixes"]
+    return page + _section("What was run", _table(head, runs))
+
+
+class _Cells:
+    """What the page says of a fix on the point releases of one minor release."""
+
+    def __init__(
+        self, catalog: Catalog, results: Mapping[str, Evidence], simulated: Mapping[str, Evidence]
+    ) -> None:
+        self.catalog, self.results, self.simulated = catalog, results, simulated
+        self.states = _states(catalog)
+
+    def text(self, fix: Fix, points: list[str]) -> str:
+        by_state: dict[State, list[str]] = {}
+        for release in points:
+            by_state.setdefault(self.states[release][fix.name], []).append(release)
+        phrases = {self._phrase(fix, state, group): group for state, group in by_state.items()}
+        if len(phrases) == 1:
+            return next(iter(phrases))
+        return "; ".join(f"{', '.join(group)}: {phrase}" for phrase, group in phrases.items())
+
+    def _phrase(self, fix: Fix, state: State, releases: list[str]) -> str:
+        plain = _word(self.catalog, fix, state, _on(releases, self.results))
+        on_sim = _word(self.catalog, fix, state, _on(releases, self.simulated))
+        if on_sim in ("proven", "stand-in"):
+            return f"{plain}, sim"
+        if on_sim in ("failed", "untested"):
+            return f"{plain}, {on_sim} on sim"
+        return plain
+
+
+def _on(releases: list[str], results: Mapping[str, Evidence]) -> dict[str, Evidence]:
+    return {release: results[release] for release in releases if release in results}
+
+
+def _grid(fixes: list[Fix], cells: _Cells) -> str:
+    fixes = sorted(fixes, key=lambda fix: fix.name)
+    columns = {"fix": [f"`{fix.name}`" for fix in fixes]}
+    for minor, points in _releases_by_minor().items():
+        column = [cells.text(fix, points) for fix in fixes]
+        if set(column) != {"n/a"}:
+            columns[minor] = column
+    rows = zip(*columns.values(), strict=True)
+    return _table(list(columns), list(rows))
+
+
+def _releases_by_minor() -> dict[str, list[str]]:
     minors: dict[str, list[str]] = {}
     for release in versions.RELEASES:
         minors.setdefault(versions.minor(release), []).append(release)
-    states = _states(catalog)
+    return minors
 
-    def word(fix: Fix, state: State, group: list[str]) -> str:
-        plain, on_sim = (
-            _word(catalog, fix, state, {r: runs[r] for r in group if r in runs})
-            for runs in (results, simulated)
-        )
-        if on_sim in ("proven", "stand-in"):
-            return f"{plain}, sim"
-        return f"{plain}, {on_sim} on sim" if on_sim in ("failed", "untested") else plain
 
-    def cell(fix: Fix, points: list[str]) -> str:
-        by_state: dict[State, list[str]] = {}
-        for release in points:
-            by_state.setdefault(states[release][fix.name], []).append(release)
-        words = {word(fix, state, group): group for state, group in by_state.items()}
-        if len(words) == 1:
-            return next(iter(words))
-        return "; ".join(f"{', '.join(group)}: {word}" for word, group in words.items())
-
-    def grid(area: str) -> str:
-        fixes = sorted((fix for fix in catalog.fixes if fix.area == area), key=lambda f: f.name)
-        cells = {m: [cell(fix, points) for fix in fixes] for m, points in minors.items()}
-        shown = {minor: column for minor, column in cells.items() if set(column) != {"n/a"}}
-        rows = zip((f"`{fix.name}`" for fix in fixes), *shown.values(), strict=True)
-        return _table(["fix", *shown], list(rows))
-
-    runs = [_run_row(catalog, *run) for run in (*results.items(), *simulated.items())]
-    sections = {
-        **{area[0].upper() + area[1:]: grid(area) for area in AREAS},
-        "What was run": _table(
-            ["build", "Python", "devices", "stand-in", "suite, with the fixes"], runs
-        ),
-    }
-    return _INTRODUCTION + "".join(f"\n## {title}\n\n{body}" for title, body in sections.items())
+def _section(title: str, body: str) -> str:
+    return f"\n## {title}\n\n{body}"
 
 
 @lru_cache(maxsize=2)
