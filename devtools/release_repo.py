@@ -5,6 +5,8 @@ from pathlib import Path
 
 from torch_overlay.authoring import sources
 from torch_overlay.patchset import catalog, released, versions
+from torch_overlay.patchset.fixes import Fix
+from torch_overlay.planning import modules, needs
 from torch_overlay.system.git import Git
 
 IDENTITY = {"user.name": "Release Engineer", "user.email": "engineer@example.invalid"}
@@ -16,7 +18,15 @@ def catalog_paths() -> set[str]:
     probed = {path for fix in fixes for path in fix.probed_paths}
     patched = {path for fix in fixes for path in fix.paths}
     once_patched = {path for fix in released.FIXES.values() for path in fix["paths"].split()}
-    return {"torch/__init__.py", *probed, *patched, *once_patched}
+    return {"torch/__init__.py", *probed, *patched, *once_patched, *_imported(fixes)}
+
+
+def _imported(fixes: Sequence[Fix]) -> Iterator[str]:
+    variants = (variant for fix in fixes for patch in fix.series for variant in patch)
+    for diff in (diff for variant in variants for diff in variant.diffs):
+        for module, name in needs.imported_by(diff):
+            yield from modules.files_of(module)
+            yield from modules.files_of(f"{module}/{name}") if name else ()
 
 
 def files_of(release: str, paths: set[str] | None = None) -> dict[str, bytes]:

@@ -115,6 +115,8 @@ class Backport(BranchWork[BranchOutcome]):
                 planned = self._plan(git.text("rev-parse", "HEAD"), vouched)
                 if len(status.variants) < len(status.fix.series):
                     waiting.insert(0, name)
+                else:
+                    _require_mended(planned, name)
                 continue
             outcome.statuses[name] = status
             self._stop(scratch, sorted({*outcome.conflicts, *conflicts}))
@@ -209,3 +211,14 @@ class Backport(BranchWork[BranchOutcome]):
 
     def _added(self, git: Git) -> list[str]:
         return history.fixes_in(git, *self._unpublished())
+
+
+def _require_mended(planned: Plan, name: str) -> None:
+    """Git may merge a patch cleanly into a branch on which its lines cannot run."""
+    status = next(status for status in planned.statuses if status.fix.name == name)
+    if status.state is State.CONFLICT:
+        raise ConflictError(
+            f"{name} would not work on this branch",
+            status.detail,
+            "Nothing was changed. Mend the branch first, or leave the fix out with --exclude.",
+        )

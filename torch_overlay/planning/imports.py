@@ -13,6 +13,7 @@ from torch_overlay.planning import code
 _STATEMENT = re.compile(
     rb"^(?:from +([\w.]+) +)?import +(?:\(([^()]*)(?:\)|\Z)|([\w., *]+)) *(?:\n|\Z)", re.M
 )
+_LEAD = re.compile(rb"(?:^|(?<=[:;]))[ \t]*(?=from |import )", re.M)
 _WIDTH = 88
 _NAME = re.compile(rb"([\w.*]+)(?: +as +(\w+))?")
 _FIRST_DEFINITION = re.compile(rb"\n(?:def |class |async def |@)")
@@ -80,8 +81,9 @@ def bindings_in(source: bytes) -> set[Binding]:
 
 
 def bindings_throughout(text: bytes) -> list[Binding]:
-    """Of every unindented import in a text that has no comments."""
-    return [binding for each in _STATEMENT.finditer(text) for binding in _bindings(each[0])]
+    """Of every import, at any depth, in a text that has no comments."""
+    found = _STATEMENT.finditer(_LEAD.sub(b"\n", text))
+    return [binding for each in found for binding in _bindings(each[0])]
 
 
 @lru_cache(maxsize=4096)
@@ -202,20 +204,27 @@ def missed(source: bytes, bindings: Collection[Binding]) -> set[Binding]:
     """Those of the bindings whose name the source uses, but does not bind."""
     if not mentioned(bindings, source) or not mentioned(bindings, code.only(source)):
         return set()
-    return {binding for binding in bindings if binding.bound.decode() in _unbound_in(source)}
+    return {binding for binding in bindings if binding.bound.decode() in unbound_in(source)}
 
 
 @lru_cache(maxsize=32)
-def _unbound_in(source: bytes) -> set[str]:
+def unbound_in(source: bytes) -> set[str]:
+    """The names that it takes from its module, and does not bind there. So also the builtins."""
     import symtable
 
     try:
         tables = [module := symtable.symtable(source.decode(errors="replace"), "patched", "exec")]
     except (SyntaxError, ValueError):
         return set()
-    used = set()
+    used, bound = set(), set()
     while tables:
         table = tables.pop()
         tables += table.get_children()
-        used |= {s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced()}
-    return used - {s.get_name() for s in module.get_symbols() if s.is_assigned() or s.is_imported()}
+        for symbol in table.get_symbols():
+            if table is not module and not symbol.is_global():
+                continue
+            if symbol.is_assigned() or symbol.is_imported():
+                bound.add(symbol.get_name())
+            elif symbol.is_referenced():
+                used.add(symbol.get_name())
+    return used - bound

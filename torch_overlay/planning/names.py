@@ -14,7 +14,6 @@ _HEADER = re.compile(rb"(?:def|class|async def) +\w+")
 _DEFINED = re.compile(rb"^[ \t]*(?:def|class|async def) +(\w+)", re.M)
 _DEFINED_AT_THE_TOP = re.compile(rb"\n(?:def|class|async def) +(\w+)")
 _ASSIGNED = re.compile(rb"^[ \t]*(\w+) *(?::[^=\n]+)?=(?!=)(?!.*, *$)", re.M)  # no keyword argument
-_LEAD = re.compile(rb"(?:^|(?<=[:;]))[ \t]*(?=from |import )", re.M)
 
 Origin = Binding | None  # None stands for a definition or an assignment
 
@@ -65,6 +64,11 @@ def left_over(diff: FileDiff, patched: bytes) -> str:
     return ""
 
 
+def is_plainly_bound(source: bytes, name: bytes) -> bool:
+    """By an import, a definition or a simple assignment. Only a parser sees the other ways."""
+    return b"\ndef %s(" % name in source or bool(_origins(source, name))
+
+
 def _imported_by(diff: FileDiff) -> set[Binding]:
     """Imports come first in a file, so the search ends at the first hunk that has none."""
     hunks = takewhile(lambda hunk: b"import " in b"".join(hunk.lines), diff.hunks)
@@ -107,7 +111,7 @@ def _outline(source: bytes) -> bytes:
 def _all_origins(outline: bytes) -> dict[bytes, list[Origin]]:
     text = code.blanked(outline)
     found: dict[bytes, list[Origin]] = {}
-    for binding in imports.bindings_throughout(_LEAD.sub(b"\n", text)):
+    for binding in imports.bindings_throughout(text):
         found.setdefault(binding.bound, []).append(binding)
     for name in (*_DEFINED.findall(text), *_ASSIGNED.findall(text)):
         found.setdefault(name, []).append(None)

@@ -173,8 +173,14 @@ def name_problem(patched: Tree, variant: Variant, variants: Sequence[Variant]) -
 
 def preferred(patch: Patch, version: str) -> list[Variant]:
     """The variants, with the one that was written for this version first."""
-    older = [v for v in patch if versions.numbers(v.name) <= versions.number_of(version)]
+    older = _up_to(patch, version)
     return older[::-1] + [v for v in patch if not any(v is other for other in older)]
+
+
+def _up_to(variants: Sequence[Variant], version: str) -> list[Variant]:
+    """Those for this version or an earlier one, oldest first."""
+    older = [v for v in variants if versions.numbers(v.name) <= versions.number_of(version)]
+    return sorted(older, key=lambda variant: versions.numbers(variant.name))
 
 
 def _patches(catalog: Catalog) -> dict[Key, Patch]:
@@ -257,18 +263,12 @@ class _Contest:
             content, neighbours = tree.read(diff.path), self._neighbours(diff.path)
             if is_stock(unpatched.read(diff.path)) and not diff.creates:
                 return False  # no vendor has been here
-            if content is not None and self._is_for_this_version(variant):
+            # A version string may be wrong, so it can only ever lead to a conflict.
+            if content is not None and variant in _up_to(self._variants, version_of(tree))[-1:]:
                 continue  # however much the vendor has changed there
             if not near_misses.is_near(diff, content, neighbours, fitting):
                 return False
         return True
-
-    def _is_for_this_version(self, variant: Variant) -> bool:
-        """A version string may be wrong, so it can only ever lead to a conflict."""
-        version = versions.number_of(version_of(self._tree))
-        firsts = [versions.numbers(each.name) for each in self._variants]
-        latest = max((first for first in firsts if first <= version), default=None)
-        return versions.numbers(variant.name) == latest
 
     def _enter(self, variant: Variant) -> None:
         files = list(filter(None, takewhile(bool, map(self._place, variant.diffs))))

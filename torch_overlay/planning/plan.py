@@ -10,11 +10,12 @@ from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import withdrawn
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import code, detection, disabled_lines, faulty_code, revisions
+from torch_overlay.planning import code, detection, disabled_lines, faulty_code, needs, revisions
 from torch_overlay.planning.file_patcher import Misfit, plain
 from torch_overlay.planning.names import left_over
 from torch_overlay.planning.patch_stack import Key, PatchStack, peel, preferred, stacked
 from torch_overlay.planning.remnants import Remnants
+from torch_overlay.planning.stock import is_stock
 from torch_overlay.planning.trees import (
     ChangedTree,
     Changes,
@@ -204,7 +205,33 @@ class _Planner:
                 yield Status(fix, State.APPLIED)
 
     def add(self, fix: Fix) -> Status:
+        """Whatever speaks for a fix being there, its lines must be able to run."""
         patches = [preferred(patch, self.version) for patch in fix.series]
+        status = self._by_its_lines(fix, patches)
+        if status.state not in (State.APPLIED, State.UPSTREAM):
+            return status
+        variants = status.variants or tuple(patch[0] for patch in patches)
+        if lack := self._lack(fix, variants, self.stack.base):
+            comes_off = all((fix.name, n) in self.applied for n in range(len(patches)))
+            return Status(fix, State.CONFLICT, variants, lack, edited=not comes_off)
+        return status
+
+    def _lack(self, fix: Fix, variants: Sequence[Variant], patched: Tree) -> str:
+        """What the fix's lines use, and that tree does not have."""
+        below = {self.statuses[name].state for name in fix.requires}
+        is_proven = not fix.own and State.NOT_APPLICABLE not in below  # on a stock file
+        for diff in (diff for variant in variants for diff in variant.diffs):
+            if not diff.path.endswith(".py") or is_stock(patched.read(diff.path)):
+                continue
+            if lack := needs.lost_import(patched, diff):
+                return lack
+            if is_proven and is_stock(self.bare.read(diff.path)):
+                continue  # parsing every file would double the time of `status`
+            if lack := needs.lost_name(patched, diff, is_known=not fix.own):
+                return lack
+        return ""
+
+    def _by_its_lines(self, fix: Fix, patches: list[list[Variant]]) -> Status:
         if disabled := self._disabled(fix, patches):
             return disabled
         if fix.name in self.outdated:
@@ -326,6 +353,9 @@ class _Planner:
                 before = {path: trial.read(path) for path in variant.paths}
                 after = trial.push((fix.name, index), variant)
                 steps.append(Step(fix, index, variant, before, after))
+        if lack := self._lack(fix, chosen, trial):
+            self.held_back += [step for step in steps if step.index < len(patches) - 1]
+            return Status(fix, State.CONFLICT, tuple(chosen), lack)
         self.stack = trial
         self.steps += steps
         return Status(fix, State.NEEDED, tuple(chosen))

@@ -47,10 +47,9 @@ EDITED = edited(PATCHED, 13)
         [{KNOBS: EDITED}],
         [{KNOBS: EDITED, **VENDOR}],
         [{ADDED: "ADDED = 2\n"}],
-        [{KNOBS: tuned(PATCHED, 30, "adapted")}],
         [{KNOBS: EDITED}, {KNOBS: EDITED.replace("edited", "final"), ADDED: "ADDED = 2\n"}],
     ],
-    ids=["its line", "a file of the fork's too", "its other file", "far from its hunks", "two"],
+    ids=["its line", "a file of the fork's too", "its other file", "two"],
 )
 def test_revert_takes_off_a_fix_with_its_follow_ups(fork, own, follow_ups):
     for files in follow_ups:
@@ -61,6 +60,53 @@ def test_revert_takes_off_a_fix_with_its_follow_ups(fork, own, follow_ups):
     assert fork.read(KNOBS) == tuned(STOCK, 10) and not (fork.root / ADDED).exists()
     assert fork.git("diff", "--name-only").split() == [ADDED, KNOBS]
     assert fork.overlay("status", *own, "second", "--json").states["second"] == "needed"
+
+
+def test_revert_keeps_the_forks_lines_in_a_follow_up(fork, own):
+    follow_up(fork, "second", {KNOBS: tuned(PATCHED, 30, "forked")})
+    fork.overlay("revert", *own, "second")
+    assert fork.read(KNOBS) == tuned(tuned(tuned(STOCK, 10), 50), 30, "forked")
+    assert not (fork.root / ADDED).exists()
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {KNOBS: tuned(EDITED, 30, "forked")},
+        {KNOBS: EDITED.replace(line(14), "OURS = 1\n" + line(14))},
+        {ADDED: "ADDED = 1\nOURS = 1\n"},
+    ],
+    ids=["far from the fix", "beside it", "in its new file"],
+)
+def test_revert_refuses_where_the_forks_lines_would_go_too(fork, own, files):
+    follow_up(fork, "second", files)
+    assert "cannot revert second" in fork.overlay("revert", *own, "second", expect=1).err
+    assert not fork.git("status", "--porcelain")
+
+
+@pytest.mark.parametrize("text", [PATCHED, EDITED], ids=["alone", "with an adaptation"])
+def test_a_refresh_keeps_the_forks_lines_in_a_follow_up(fork, refresh, text):
+    follow_up(fork, "second", {KNOBS: tuned(text, 30, "forked")})
+    refresh(fork, "--fix", "first", "--fix", "third")
+    assert fork.show(TOPIC) == tuned(tuned(tuned(STOCK, 10), 50), 30, "forked")
+
+
+def test_revert_refuses_to_take_a_module_from_its_user(fork, own):
+    fork.write("torch/vendor.py", "from .extras.added import ADDED\n")
+    assert "torch/vendor.py" in fork.overlay("revert", *own, "second", expect=1).err
+
+
+@pytest.mark.parametrize("how", ["follow-up", "squash", "amend", "adapted"])
+def test_a_shallow_clones_trailer_does_not_vouch_for_a_lost_line(fork, own, how):
+    name, state = "second", "applied" if how == "adapted" else "conflict"
+    if how == "amend":
+        name = "third"
+        amend(fork, {KNOBS: edited(PATCHED, 50)})
+    else:
+        text = EDITED if how == "adapted" else PATCHED.replace(line(13, "tuned"), line(13))
+        others = "Overlay-Fix: first\n" if how == "squash" else ""
+        fork.commit({KNOBS: text}, "-m", f"{others}Overlay-Fix: second")
+    assert fork.clone("--depth=1").overlay("status", *own, name, "--json").states[name] == state
 
 
 def test_revert_refuses_where_only_the_follow_up_would_come_off(fork, own):

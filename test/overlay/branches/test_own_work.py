@@ -29,7 +29,7 @@ def test_a_revert_is_refused_while_the_fork_uses_a_helper_of_the_fix(repo):
     patched = repo.read(STATE)
     repo.commit({STATE: patched + "\n\ndef outputs(x):\n    return collect_grad_tensors(x)\n"})
     done = repo.overlay("revert", "fsdp2-dataclass", expect=1)
-    assert f"{STATE} uses collect_grad_tensors" in done.err
+    assert f"{STATE} imports collect_grad_tensors" in done.err
     assert not repo.git("status", "--porcelain")
     repo.commit({STATE: patched})
     repo.overlay("revert", "fsdp2-dataclass")

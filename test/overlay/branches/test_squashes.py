@@ -42,6 +42,15 @@ def test_the_forks_work_in_a_squashed_refresh_stays(repo, own, backport, refresh
     assert "elsewhere" not in repo.git("log", f"{BRANCH}..{TOPIC}")
 
 
+def test_a_squashed_fix_that_both_sides_have_stays_before_a_merge(repo, own, backport):
+    backport(repo)
+    squash(repo)
+    repo.git("switch", "-qc", "main")
+    repo.commit({KNOBS: tuned(PATCHED, 30, "newer")})
+    repo.overlay("backport", *own, "--before-merge", "main", "--onto", BRANCH)
+    assert not repo.git("branch", "--list", TOPIC)
+
+
 def test_an_outdated_fix_among_other_lines_is_refused(repo, own, backport, refresh):
     backport(repo)
     squash(repo, {KNOBS: PATCHED + "X = 1\n"})

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from torch_overlay.authoring import file_merges
-from torch_overlay.branches import undefined
 from torch_overlay.branches.undefined import Lack
+from torch_overlay.planning import modules
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout.git_trees import WholeTree
 
@@ -64,7 +64,7 @@ class Search:
 
     def _has(self, commit: str, paths: Sequence[str], name: str) -> bool:
         contents = (self._read(commit, path) for path in paths)
-        return any(text is not None and undefined.binds(text, name) for text in contents)
+        return any(text is not None and modules.binds(text, name) for text in contents)
 
     def _merges_after(self, earlier: Sequence[str], paths: Sequence[str]) -> bool:
         for path in paths:

@@ -1,6 +1,5 @@
 """Which lines of a change some patch of a fix has written, today's or a released one."""
 
-import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,13 +8,11 @@ from dataclasses import dataclass
 from torch_overlay.branches.removal import released_lines
 from torch_overlay.patchset import mailbox, released
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.diffs import Edit
 from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning import imports
 from torch_overlay.planning.trees import Tree
+from torch_overlay.targets.checkout.adaptations import TELLING, is_inside, only_serves, stripped
 from torch_overlay.targets.checkout.ledger import Delta, lines_of
-
-_TELLING = 24  # anyone may write a shorter line by chance
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class Known:
 
     def telling(self, lines: Iterable[bytes]) -> set[bytes]:
         """Those of the lines that the fixes add, and that hardly anyone else would."""
-        long = (line for line in lines if len(line.strip()) >= _TELLING and b"import " not in line)
+        long = (line for line in lines if len(line.strip()) >= TELLING and b"import " not in line)
         return {line for line in long if _mark("+", line) in self.marks}
 
     def are_left(self, change: Delta, tree: Tree) -> bool:
@@ -46,9 +43,9 @@ class Known:
                 meaning = imports.of_edit(edit)
                 if meaning and _import_marks(meaning) <= self.marks:
                     continue
-                if not _only_serves(edit, code) and not _is_inside(edit, adapted):
-                    balance.update(_stripped(edit.new))
-                    balance.subtract(_stripped(edit.old))
+                if not only_serves(edit, code) and not is_inside(edit, adapted):
+                    balance.update(stripped(edit.new))
+                    balance.subtract(stripped(edit.old))
             marks = {_mark("+" if n > 0 else "-", line) for line, n in balance.items() if n}
             if marks - self.marks:
                 strange.append(path)
@@ -72,8 +69,8 @@ def marks_of(fix: Fix) -> set[str]:
     marks: set[str] = set()
     for variant in (variant for patch in fix.series for variant in patch):
         for edit in (edit for diff in variant.diffs for edit in diff.edits):
-            marks.update(_mark("+", line) for line in _stripped(edit.new))
-            marks.update(_mark("-", line) for line in _stripped(edit.old))
+            marks.update(_mark("+", line) for line in stripped(edit.new))
+            marks.update(_mark("-", line) for line in stripped(edit.old))
             if meaning := imports.of_edit(edit):
                 marks.update(_import_marks(meaning))
     return marks
@@ -86,28 +83,3 @@ def _import_marks(meaning: imports.ImportEdit) -> set[str]:
 
 def _mark(sign: str, line: bytes) -> str:
     return f"{sign}{zlib.crc32(line.strip()):08x}"
-
-
-def _stripped(text: bytes) -> list[bytes]:
-    return [line.strip() for line in text.splitlines() if line.strip()]
-
-
-def _only_serves(edit: Edit, code: Sequence[Edit]) -> bool:
-    """Whether it only imports what that code needs. Imports are laid out anew for each tree."""
-    meaning = imports.of_edit(edit)
-    if not meaning:
-        return False
-    used = set(re.findall(rb"\w+", b"".join(each.new for each in code)))
-    unused = set(re.findall(rb"\w+", b"".join(each.old for each in code)))
-    added, dropped = ({binding.bound for binding in side} for side in meaning)
-    return added <= used and dropped <= unused | added
-
-
-def _is_inside(edit: Edit, variants: Sequence[Variant]) -> bool:
-    """Whether the two nearest lines above it, or below it, are lines of one hunk."""
-    above, below = _stripped(b"".join(edit.above))[-2:], _stripped(b"".join(edit.below))[:2]
-    for hunk in (hunk for each in variants for diff in each.diffs for hunk in diff.hunks):
-        lines = set(_stripped(hunk.before + hunk.after))
-        if any(side and lines.issuperset(side) for side in (above, below)):
-            return True
-    return False

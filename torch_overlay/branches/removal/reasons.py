@@ -54,7 +54,10 @@ def before_merge(inventory: Inventory, commit: str, name: str) -> Reasons:
     there = {status.fix.name: status for status in plan.make(theirs, inventory.catalog).statuses}
     reasons: dict[str, str] = {}
     staying: Tree = inventory.bare
-    ours = [held for held in inventory.held[::-1] if not _is_in(inventory, held, commit)]
+    shared = _shared(inventory, commit, base)
+    for held in (held for held in shared if not inventory.stuck & {*held.names}):
+        staying = _put_on(held, staying) or staying
+    ours = [held for held in inventory.held[::-1] if held not in shared]
     for held in ours:
         changed = [path for path in held.delta.new if common.read(path) != theirs.read(path)]
         statuses = [there[each] for each in held.names if each in there]
@@ -184,9 +187,20 @@ def _unlike(inventory: Inventory, chosen: Sequence[Fix], fresh: Plan) -> Reasons
     return reasons
 
 
-def _is_in(inventory: Inventory, held: Held, commit: str) -> bool:
-    question = ("merge-base", "--is-ancestor", held.commit, commit)
-    return bool(held.commit) and inventory.git.answer(*question) is not None
+def _shared(inventory: Inventory, commit: str, base: str) -> list[Held]:
+    """What the base of a merge holds too, oldest first. To take it off would undo it for both."""
+    git = inventory.git
+    records: set[Record] = set()
+    if not all(held.commit for held in inventory.held):  # as after a squash
+        at_base = Inventory(git, base, inventory.catalog)
+        records = {record for held in at_base.held for record in held.records}
+
+    def is_shared(held: Held) -> bool:
+        if held.commit:
+            return git.answer("merge-base", "--is-ancestor", held.commit, commit) is not None
+        return records.issuperset(held.records)
+
+    return list(filter(is_shared, inventory.held[::-1]))
 
 
 def _put_on(held: Held, tree: Tree) -> Tree | None:

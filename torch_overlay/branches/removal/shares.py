@@ -11,10 +11,11 @@ from torch_overlay.patchset import commit_messages, fork_checks, mailbox
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.diffs import is_torch_path
 from torch_overlay.patchset.fixes import Variant
-from torch_overlay.planning import patch_stack
+from torch_overlay.planning import file_patcher, patch_stack
 from torch_overlay.planning.file_patcher import Misfit
 from torch_overlay.planning.trees import ChangedTree, Tree
 from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout import adaptations
 from torch_overlay.targets.checkout.git_trees import WholeTree
 from torch_overlay.targets.checkout.ledger import Delta, Holding, lines_of
 
@@ -29,10 +30,18 @@ class Share:
 
 
 def of_follow_up(holding: Holding, earlier: Sequence[Holding]) -> Share:
-    """A commit of the fork's that adapts the `earlier` ones. Its other files are the fork's."""
-    paths = {path for each in earlier for path in each.delta.new}
-    delta = holding.delta.within(paths)
-    return Share(delta, tuple(delta.new), is_adapted=True)
+    """A commit of the fork's that adapts the `earlier` ones. What it does elsewhere stays."""
+    changes = (mailbox.compare(each.delta.old, each.delta.new) for each in earlier)
+    adapted = Variant("", b"", tuple(diff for diffs in changes for diff in diffs))
+    delta = holding.delta.within(adapted.paths)
+    old = dict(delta.old)
+    for diff in mailbox.compare(delta.old, delta.new):
+        if hunks := adaptations.hunks_apart(diff, adapted):
+            with suppress(Misfit):
+                kept = file_patcher.apply(replace(diff, hunks=hunks), old[diff.path])
+                old[diff.path] = kept.content
+    doubtful = tuple(path for path in old if old[path] != delta.new[path])
+    return Share(Delta(old, delta.new), doubtful, is_adapted=True)
 
 
 def of_commit(holding: Holding, catalog: Catalog) -> Share:

@@ -101,6 +101,11 @@ def head_of(git: Git) -> WholeTree:
     return WholeTree(git, git.text("rev-parse", "HEAD"))
 
 
+def is_folder(git: Git, path: str) -> bool:
+    """By the index, which also knows what a sparse checkout leaves out."""
+    return bool(git.text("ls-files", "--", f"{path}/"))
+
+
 def read_any(tree: CommitTree | WorkTree, path: str) -> bytes | None:
     """Any file of the repository, such as a test. A tree's own `read` knows the package best."""
     if isinstance(tree, WorkTree):

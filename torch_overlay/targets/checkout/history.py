@@ -8,17 +8,19 @@ The commit also records the patch's revision, which tells an outdated fix.
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import product
 
 from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import commit_messages, mailbox
 from torch_overlay.patchset.catalog import Catalog
+from torch_overlay.patchset.commit_messages import Record
 from torch_overlay.patchset.fixes import Fix, Patch, Variant
 from torch_overlay.planning import file_patcher, patch_stack, plan
 from torch_overlay.planning.file_patcher import Misfit
 from torch_overlay.planning.patch_stack import Key
 from torch_overlay.planning.plan import Plan, State, Status
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import ledger
+from torch_overlay.targets.checkout import adaptations, ledger
 from torch_overlay.targets.checkout.git_trees import CommitTree, WholeTree, WorkTree
 from torch_overlay.targets.checkout.ledger import Delta, Holding, Ledger
 
@@ -86,12 +88,21 @@ def opt_in_fixes_on(work: WorkTree, catalog: Catalog, chosen: Sequence[Fix]) -> 
 
 
 def with_adaptations(tree: CommitTree | WorkTree, catalog: Catalog) -> Catalog:
-    """The catalog with which merged fixes come off the tree exactly, with their follow-ups."""
+    """The catalog with which merged fixes come off the tree exactly, with their follow-ups.
+
+    Commits that hold the fork's own lines too are left out, so that only the patch can come off.
+    """
     is_in_doubt = any(map(_is_in_doubt, plan.make(tree, catalog).statuses))
     standing = _standing(tree, catalog) if is_in_doubt else {}
     # Its patch file may still fit, but would leave the follow-up behind.
     followed_up = _followed_up(tree, catalog)
-    return _adapted(catalog, standing | followed_up, instead=followed_up)
+    adapting = {}
+    for (name, place), commits in (standing | followed_up).items():
+        fix = catalog.get(name)
+        pairs = product(_change_of(fix, place, commits), *fix.series[place : place + 1])
+        if any(adaptations.only_rewrites(*pair) for pair in pairs):
+            adapting[name, place] = commits
+    return _adapted(catalog, adapting, instead=followed_up)
 
 
 def fixes_in(git: Git, *revisions: str) -> list[str]:
@@ -171,7 +182,7 @@ def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, _Commi
             is_whole = found.holds_whole(commits[0], record, catalog, tree)
             is_whole = is_whole and all(found.is_whole(each, tree) for each in commits[1:])
         else:
-            is_whole = _is_untouched(tree, commits[0], catalog.get(key[0]))
+            is_whole = _holds_unseen(tree, commits[0], record, catalog)
         if is_whole and not ledger.is_for_another_release(record, catalog, bare):
             standing[key] = commits
     return standing
@@ -202,10 +213,21 @@ def _commits_by_patch(
                 yield key, (holding, *earlier)
 
 
-def _is_untouched(tree: CommitTree | WorkTree, holding: Holding, fix: Fix) -> bool:
-    """For a shallow clone's only commit, whose change is unknown."""
-    head = _head(tree)
-    if holding.commit != head.commit or holding.delta.new:
+def _holds_unseen(
+    tree: CommitTree | WorkTree, holding: Holding, record: Record, catalog: Catalog
+) -> bool:
+    """For a shallow clone's only commit, whose change is unknown.
+
+    It counts only if it says that the patch was adapted, and the tree has nothing against that.
+    """
+    head, fix = _head(tree), catalog.get(record.fix)
+    parent = f"{head.commit}^"
+    if holding.commit != head.commit or head.git.answer("rev-parse", "-q", "--verify", parent):
+        return False
+    is_follow_up = not record.revision and not holding.is_squash
+    if not is_follow_up and not commit_messages.was_resolved(holding.message, fix.name):
+        return False
+    if commit_messages.is_outdated(record, fix) or ledger.has_gap(record, catalog, tree):
         return False
     return all(ledger.lines_of(tree.read(p)) == ledger.lines_of(head.read(p)) for p in fix.paths)
 
@@ -219,15 +241,19 @@ def _adapted(
     series = {fix.name: list(fix.series) for fix in catalog.fixes}
     for (name, place), commits in standing.items():
         fix = catalog.get(name)
-        if place >= len(fix.series):
-            continue
-        paths = _files_of(commits[-1], fix.series[place:])
-        for follow_up in commits[:-1]:  # its other files are the fork's
-            paths |= follow_up.delta.new.keys() & fix.paths
-        made = _as_variant(commits, paths)
-        is_replaced = made and (name, place) in instead
-        series[name][place] = made if is_replaced else fix.series[place] + made
+        if made := _change_of(fix, place, commits):
+            series[name][place] = made if (name, place) in instead else fix.series[place] + made
     return Catalog(tuple(replace(fix, series=tuple(series[fix.name])) for fix in catalog.fixes))
+
+
+def _change_of(fix: Fix, place: int, commits: _Commits) -> tuple[Variant, ...]:
+    """What the commits of a patch have done, as one variant if it can be told."""
+    if place >= len(fix.series):
+        return ()
+    paths = _files_of(commits[-1], fix.series[place:])
+    for follow_up in commits[:-1]:  # its other files are the fork's
+        paths |= follow_up.delta.new.keys() & fix.paths
+    return _as_variant(commits, paths)
 
 
 def _files_of(holding: Holding, patches: Sequence[Patch]) -> frozenset[str]:

@@ -9,10 +9,16 @@ from torch_overlay.errors import ConflictError, OverlayError
 from torch_overlay.patchset import commit_messages, fork_checks
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix
-from torch_overlay.planning import patch_stack
+from torch_overlay.planning import needs, patch_stack
 from torch_overlay.planning.file_patcher import Misfit
 from torch_overlay.planning.plan import Plan, State
-from torch_overlay.planning.trees import Changes, FolderTree, changes_between, version_of
+from torch_overlay.planning.trees import (
+    ChangedTree,
+    Changes,
+    FolderTree,
+    changes_between,
+    version_of,
+)
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import committer, history, lost_names
 from torch_overlay.targets.checkout.git_trees import AsCommitted, WorkTree, read_any
@@ -128,7 +134,14 @@ def reverting(work: WorkTree, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[
 
 
 def _refuse_to_orphan(work: WorkTree, changes: Changes) -> None:
-    if uses := list(lost_names.uses_after(work.repository, changes)):
+    after = ChangedTree(work, changes)
+    uses: list[str] = []
+    for path in (path for path in changes if path.endswith(".py")):
+        old, new = work.read(path) or b"", changes[path] or b""
+        undefined = needs.undefined_in(new) - needs.undefined_in(old)
+        uses += [f"{path} uses {name}" for name in sorted(undefined)]
+        uses += lost_names.uses(work.repository.git, after, path, old)
+    if uses:
         raise ConflictError(
             "the checkout's own code uses names that would go with the fixes",
             *uses,

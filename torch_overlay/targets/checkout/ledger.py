@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 from torch_overlay.patchset import commit_messages, mailbox
@@ -19,8 +19,9 @@ from torch_overlay.planning import (
     imports,
     kept_lines,
     other_releases,
+    patch_stack,
 )
-from torch_overlay.planning.trees import Changes, Tree
+from torch_overlay.planning.trees import Changes, Tree, version_of
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import edit_places
 from torch_overlay.targets.checkout.git_trees import WholeTree
@@ -134,13 +135,11 @@ class Ledger:
         The user may have adapted the patch, at our own conflict or in a follow-up. Then a hunk is
         lost only if its place is just as it was before the patch.
         """
-        meant = [
-            each for each in _variants(record, catalog) if record.revision in ("", each.revision)
-        ]
         of_patch = [h for h in self.holdings if any(r[:2] == record[:2] for r in h.records)]
         is_resolved = commit_messages.was_resolved(holding.message, record.fix)
         if is_resolved or self.built_on(of_patch[0], record):
-            return bool(meant) and all(detection.has_gap(tree, each) for each in meant)
+            return has_gap(record, catalog, tree)
+        meant = _meant(record, catalog)
         return bool(meant) and all(holding.delta.drops_part_of(each, tree) for each in meant)
 
     def built_on(self, holding: Holding, record: Record) -> list[Holding]:
@@ -151,6 +150,13 @@ class Ledger:
             if is_same and other.delta.in_torch.new and not _replaces(holding, record, other):
                 earlier.append(other)
         return earlier
+
+
+def has_gap(record: Record, catalog: Catalog, tree: Tree) -> bool:
+    """Whether some place of the patch is as it was before. Other releases' places say nothing."""
+    meant = patch_stack.preferred(tuple(_meant(record, catalog)), version_of(tree))
+    nearest = max(meant, key=partial(patch_stack.resemblance, tree), default=None)
+    return nearest is not None and detection.has_gap(tree, nearest)
 
 
 def is_for_another_release(record: Record, catalog: Catalog, tree: Tree) -> bool:
@@ -167,6 +173,10 @@ def _variants(record: Record, catalog: Catalog) -> Sequence[Variant]:
     return series[record.place] if record.place < len(series) else ()
 
 
+def _meant(record: Record, catalog: Catalog) -> list[Variant]:
+    return [each for each in _variants(record, catalog) if record.revision in ("", each.revision)]
+
+
 def _replaces(holding: Holding, record: Record, earlier: Holding) -> bool:
     """Whether it puts the patch on anew, after the earlier commit was undone without a word."""
     parent = WholeTree(Git(holding.folder), f"{holding.commit}^")
@@ -180,14 +190,19 @@ def _replaces(holding: Holding, record: Record, earlier: Holding) -> bool:
 def read(folder: Path, head: str) -> Ledger:
     """`head` is a commit's id."""
     messages = dict(_messages(Git(folder), head))
-    holdings = []
+    holdings: list[Holding] = []
     reverted: list[str] = []  # ids, perhaps abbreviated
     taken_off: dict[str, str] = {}
     gone: set[str] = set()  # taken off by a commit that names no id of this history
+    newer: dict[str, int] = {}  # for each commit that we undid, how many holdings came after that
     for commit, message in messages.items():
+        records = commit_messages.records_in(message)
+        if commit in newer:  # its follow-ups have nothing left to adapt
+            follow_up = tuple(record._replace(revision="") for record in records)
+            count = newer[commit]
+            holdings[count:] = [each for each in holdings[count:] if each.records != follow_up]
         if commit.startswith(tuple(reverted)):
             continue
-        records = commit_messages.records_in(message)
         if standing := tuple(record for record in records if record.fix not in gone):
             holdings.append(Holding(folder, commit, message, standing, _is_squash(message)))
         reverted += commit_messages.reverted_in(message)
@@ -196,6 +211,7 @@ def read(folder: Path, head: str) -> Ledger:
             reverted += Git(folder).attempt("rev-list", brought, "--").stdout.decode().split()
         for name, undone in commit_messages.removals_in(message):
             taken_off.setdefault(name, commit)
+            newer[undone] = len(holdings)
             if undone not in messages:  # as after a rebase
                 gone.add(name)
     return Ledger(tuple(holdings), taken_off)

@@ -1,0 +1,71 @@
+"""The names and modules that a patch's lines need from the tree around them.
+
+A merge may keep every line of a patch, and take away an import or a module that those lines use.
+"""
+
+import builtins
+import re
+from functools import lru_cache
+
+from torch_overlay.patchset.diffs import Edit, FileDiff
+from torch_overlay.planning import code, imports, modules
+from torch_overlay.planning.file_patcher import plain
+from torch_overlay.planning.modules import Import
+from torch_overlay.planning.trees import Tree
+
+_NAME = re.compile(rb"(?<![\w.])\w+")
+
+
+def undefined_in(source: bytes) -> set[str]:
+    """The names that the module uses and does not bind. None are known beside an `import *`."""
+    text = plain(source)
+    if re.search(rb" import \*", text):
+        return set()
+    unbound = imports.unbound_in(text)
+    return {name for name in unbound if name not in vars(builtins) and not name.endswith("__")}
+
+
+def lost_name(tree: Tree, diff: FileDiff, *, is_known: bool) -> str:
+    """A complaint, if the diff's lines use a name that the patched file does not bind.
+
+    A file that is not known to us, and has other such names too, may get them in unseen ways.
+    """
+    undefined = undefined_in(tree.read(diff.path) or b"")
+    if not undefined:
+        return ""
+    added = b"\n".join(code.only(edit.new) for edit in diff.edits)
+    lost = undefined.intersection(map(bytes.decode, _NAME.findall(added)))
+    if not lost or (not is_known and lost != undefined):
+        return ""
+    return f"{diff.path}: the patch needs `{min(lost)}`, which the file does not import or define"
+
+
+def lost_import(tree: Tree, diff: FileDiff) -> str:
+    """A complaint, if the patched file has an import of the diff's that would fail."""
+    for module, name in sorted(imported_by(diff)):
+        if modules.is_built(module, name) or modules.provides(tree, module, name):
+            continue
+        # It may stand under `try`, or the fork may have adapted it.
+        if (module, name) in modules.imports_of(diff.path, tree.read(diff.path)):
+            dotted = f"{module}/{name}".strip("/").replace("/", ".")
+            return f"{diff.path}: the patch needs `{dotted}`, which this torch lacks"
+    return ""
+
+
+def imported_by(diff: FileDiff) -> set[Import]:
+    """What the diff's lines import from torch's modules."""
+    found = set()
+    for binding in (binding for edit in diff.edits for binding in _bindings_of(edit)):
+        module = modules.absolute(diff.path, (binding.module or binding.name).decode())
+        if module.startswith("torch/"):
+            found.add((module, binding.name.decode().strip("*") if binding.module else ""))
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _bindings_of(edit: Edit) -> frozenset[imports.Binding]:
+    if meaning := imports.of_edit(edit):
+        return meaning.added
+    if b"import " not in edit.new:
+        return frozenset()
+    return frozenset(imports.bindings_throughout(code.blanked(edit.new)))

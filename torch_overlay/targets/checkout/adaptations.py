@@ -1,0 +1,86 @@
+"""Tells a change that only adapts a patch from one that has the fork's own work in it too."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from torch_overlay.patchset.diffs import Edit, FileDiff, Hunk
+from torch_overlay.patchset.fixes import Variant
+from torch_overlay.planning import imports
+
+TELLING = 24  # anyone may write a shorter line by chance
+
+
+def only_rewrites(change: Variant, patch: Variant) -> bool:
+    """Whether each line in which the change differs stands in place of one of the patch's."""
+    made, meant = _code_edits(change), _code_edits(patch)
+    surplus = _balance(made)
+    surplus.subtract(_balance(meant))
+    if sum(surplus.values()) > 0:
+        return False
+    known, _ = imports.net(edit for diff in patch.diffs for edit in diff.edits)
+    for diff in (diff for diff in change.diffs if not diff.creates):
+        for edit in diff.edits:
+            if meaning := imports.of_edit(edit):
+                is_ours = meaning.added <= known or only_serves(edit, made)
+            else:
+                differs = any(surplus[line] * n > 0 for line, n in _balance([edit]).items())
+                is_ours = not differs or is_inside(edit, [patch])
+            if not is_ours:
+                return False
+    return {d.path for d in change.diffs if d.creates} <= patch.paths
+
+
+def hunks_apart(diff: FileDiff, patch: Variant) -> tuple[Hunk, ...]:
+    """Those that have nothing to do with the patch. If there are any, they keep their imports."""
+    own = [each for each in patch.diffs if each.path == diff.path]
+    if diff.creates or diff.deletes or any(each.creates for each in own):
+        return ()
+    added = {line for edit in _code_edits(patch) for line in stripped(edit.new)}
+    telling = {line for line in added if len(line) >= TELLING}
+
+    def is_related(edit: Edit) -> bool:
+        has_its_lines = not telling.isdisjoint(stripped(edit.old + edit.new))
+        return not imports.of_edit(edit) and (has_its_lines or is_inside(edit, [patch]))
+
+    apart = tuple(hunk for hunk in diff.hunks if not any(map(is_related, hunk.edits)))
+    has_code = any(not imports.of_edit(edit) for hunk in apart for edit in hunk.edits)
+    return apart if has_code else ()
+
+
+def only_serves(edit: Edit, code: Sequence[Edit]) -> bool:
+    """Whether it only imports what that code needs. Imports are laid out anew for each tree."""
+    meaning = imports.of_edit(edit)
+    if not meaning:
+        return False
+    used = set(re.findall(rb"\w+", b"".join(each.new for each in code)))
+    unused = set(re.findall(rb"\w+", b"".join(each.old for each in code)))
+    added, dropped = ({binding.bound for binding in side} for side in meaning)
+    return added <= used and dropped <= unused | added
+
+
+def is_inside(edit: Edit, variants: Sequence[Variant]) -> bool:
+    """Whether the two nearest lines above it, or below it, are lines of one hunk."""
+    above, below = stripped(b"".join(edit.above))[-2:], stripped(b"".join(edit.below))[:2]
+    for hunk in (hunk for each in variants for diff in each.diffs for hunk in diff.hunks):
+        lines = set(stripped(hunk.before + hunk.after))
+        if any(side and lines.issuperset(side) for side in (above, below)):
+            return True
+    return False
+
+
+def stripped(text: bytes) -> list[bytes]:
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
+def _code_edits(variant: Variant) -> list[Edit]:
+    return [edit for diff in variant.diffs for edit in diff.edits if not imports.of_edit(edit)]
+
+
+def _balance(edits: Iterable[Edit]) -> Counter[bytes]:
+    """How many more of each line there are afterwards."""
+    balance: Counter[bytes] = Counter()
+    for edit in edits:
+        balance.update(stripped(edit.new))
+        balance.subtract(stripped(edit.old))
+    return balance
