@@ -1,6 +1,7 @@
 """A commit and a work tree, as source trees for the planner."""
 
-from dataclasses import dataclass, field
+import os
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -16,7 +17,6 @@ _LANDMARKS = ("torch/__init__.py", "torch/nn/parallel/distributed.py")
 class CommitTree:
     git: Git
     commit: str
-    _read: dict[str, bytes] = field(default_factory=dict)
 
     @cached_property
     def blobs(self) -> dict[str, str]:
@@ -28,9 +28,7 @@ class CommitTree:
     def read(self, path: str) -> bytes | None:
         if path not in self.blobs or _is_stale_version(self, path):
             return None
-        if path not in self._read:
-            self._read[path] = self.git.run("cat-file", "blob", self.blobs[path])
-        return self._read[path]
+        return _blob(self.git.folder, self.blobs[path])
 
 
 @dataclass(frozen=True)
@@ -43,18 +41,25 @@ class WholeTree:
     def read(self, path: str) -> bytes | None:
         if _is_stale_version(self, path):
             return None
-        return _blob(self.git.folder, self.commit, path)
+        part = "torch" if path.startswith("torch/") else path
+        rows = _listing(self.git.folder, self.commit, part)
+        end = rows.find(b"\t%s\0" % os.fsencode(path))
+        if end < 0:
+            return None
+        _, kind, name = rows[rows.rfind(b"\0", 0, end) + 1 : end].decode().split()
+        return _blob(self.git.folder, name) if kind == "blob" else None
+
+
+@lru_cache(maxsize=128)
+def _listing(folder: Path, commit: str, part: str) -> bytes:
+    """A partial clone has this too, and so never takes a file that it cannot fetch for absent."""
+    return Git(folder).run("ls-tree", "-rz", commit, "--", part)
 
 
 @lru_cache(maxsize=1024)
-def _blob(folder: Path, commit: str, path: str) -> bytes | None:
-    git = Git(folder)
-    done = git.attempt("cat-file", "blob", f"{commit}:{path}")
-    if not done.returncode:
-        return done.stdout
-    # A partial clone that cannot fetch a file must not take it for absent.
-    is_listed = git.text("ls-tree", commit, "--", path).startswith("100")
-    return git.run("cat-file", "blob", f"{commit}:{path}") if is_listed else None
+def _blob(folder: Path, name: str) -> bytes:
+    """By its id, so that a series of commits reads each file only when it changes."""
+    return Git(folder).run("cat-file", "blob", name)
 
 
 @dataclass(frozen=True)
