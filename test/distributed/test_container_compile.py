@@ -1,5 +1,7 @@
 """torch.compile works around and inside units that pass containers."""
 
+import enum
+
 import pytest
 import torch
 from container_kinds import KINDS, Plain, needs_traversal
@@ -71,3 +73,24 @@ def test_fsdp2_hooks_are_traced_without_a_graph_break(world):
         fsdp_state._state_ctx.iter_forward_root = type(fsdp_state)()
         compiled = torch.compile(lambda state: model(state), backend="eager", fullgraph=True)
         assert compiled(state).value.item() == 2
+
+
+class Mode(enum.Enum):
+    TRAIN = 1
+
+
+@pytest.mark.ranks(1)
+@releases.needs_release((2, 7), "its Dynamo cannot look into all of these")
+def test_fsdp2_traces_an_output_that_holds_constants(world):
+    state = releases.fsdp2_module("_fsdp_state").FSDPState()
+
+    @torch.compile(backend="eager", fullgraph=True)
+    def hook(x):
+        state._register_pre_backward_hook((x, None, x.dtype, x.device, x.shape, Mode.TRAIN, "a"))
+        return x * 2
+
+    if not hasattr(releases.fsdp2_module("_fsdp_state"), "disable_if_config_true"):
+        pytest.skip("this torch cannot trace FSDP2's hooks on their own")
+    enable = releases.find("_enable", "torch._dynamo.compiled_autograd")
+    with torch._dynamo.config.patch(skip_fsdp_hooks=False), enable(lambda graph: graph):
+        assert hook(torch.ones(1, device=world.device, requires_grad=True)).item() == 2
