@@ -174,10 +174,9 @@ def test_a_stream_that_is_waited_for(check):
     assert found["code"] == 0 and found["simulated"]
 
 
-@pytest.mark.parametrize("count", [12, pytest.param(pins.SEEDS, marks=slow)])
-def test_the_generators_healthy_jobs(check, count):
+def test_the_generators_healthy_jobs(check):
     """Some keep a statistic of each rank's own data in a buffer, and mean to."""
-    seeds = [seed for seed, (stock, *_) in pins.read().items() if stock == "right" and seed < count]
+    seeds = [seed for seed, (stock, *_) in pins.read().items() if stock == "right"]
     command = ["python", JOBS / "generated.py", "in_turn", 2]
     found = check("--steps", 1000, "--waive", "replicas-apart:*.scale", "--", *command, *seeds)
     assert found["findings"] == [] and "it ended after" in found["incomplete"]

@@ -68,7 +68,8 @@ class CollectiveCalls:
         self.introduced: set[str] = set()  # the groups whose ranks are in the file
         self.backward_line = ""
         self.armed: dict[int, Any] = {}  # weak references to the DDPs that await a backward
-        self.fsdp1_units: dict[int, str] = {}  # by the id of the wrapped module
+        # By the wrapped module. Not by its id, which a later model's module may get.
+        self.fsdp1_units: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self.numbers = UnitNumbers()
         self.has_noted_buckets = False
 
@@ -191,12 +192,14 @@ class CollectiveCalls:
         return found
 
     def _fsdp1_unit(self, wrapped: Any) -> str:
-        if id(wrapped) not in self.fsdp1_units:
+        if wrapped is None:
+            return ""
+        if wrapped not in self.fsdp1_units:
             units = [module for module in labels.live_modules() if labels.is_fsdp1(module)]
             for unit in sorted(units, key=lambda unit: len(list(unit.modules()))):
                 for prefix, module in labels.modules_in(unit, "", set()):
-                    self.fsdp1_units[id(module)] = prefix.rstrip(".")
-        return self.fsdp1_units.setdefault(id(wrapped), "")
+                    self.fsdp1_units[module] = prefix.rstrip(".")
+        return self.fsdp1_units.setdefault(wrapped, "")
 
 
 def _bytes_in(value: Any) -> int:
