@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from typing import Any
 
 # stage, error, values, notes, passed, memory and collectives, as far as the rank came
@@ -19,9 +20,14 @@ def lost(error: str) -> Record:
     return empty | {"stage": "unknown", "error": error}
 
 
+def error_of(record: Record) -> str:
+    """A race names the rank's own device, and the first rank to meet it may end the other."""
+    return re.sub(r"\bsim:\d+", "sim", record["error"] or "")
+
+
 def errors(run: Run) -> set[str]:
     """What a rank says when the other has left it does not count, nor how two ranks fell apart."""
-    found = {record["error"] for record in run if record["error"]}
+    found = {error_of(record) for record in run if record["error"]}
     own = {error for error in found if not error.startswith(_APART) and error != DIED}
     if own or not found:
         return own

@@ -118,7 +118,8 @@ def _of_the_error(
 
 
 def _stage(run: Run) -> set[str]:
-    return {record["stage"] for record in run if record["error"] in records.errors(run)}
+    own = records.errors(run)
+    return {record["stage"] for record in run if records.error_of(record) in own}
 
 
 def _of_the_values(
