@@ -58,6 +58,11 @@ def test_an_optimizer_that_steps_without_gradients_is_waited_for(compare, factor
         assert (found["verdict"], found["first_difference"]["step"]) == ("changed", 6)
 
 
+def test_an_optimizer_does_not_vouch_for_another_like_it(single):
+    found = single("two_alike", "--step-limit", 5)
+    assert found["verdict"] == "inconclusive" and "3 more (number 2)" in found["reason"]
+
+
 def test_an_optimizer_that_one_rank_trains_is_not_idle(single):
     assert single("one_rank_gets_zeros", "--step-limit", 5)["verdict"] == "same"
 

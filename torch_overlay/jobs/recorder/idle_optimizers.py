@@ -61,10 +61,18 @@ class IdleOptimizers:
             self.orders.write(f"built-{rank}-{os.getpid()}", kinds)
 
     def in_words(self, optimizer: Any) -> str:
+        """Two may be of one kind and have the same parameters, such as one for each loss."""
+        name = self._name(optimizer)
+        alike = [each for each in list(self.ages) if self._name(each) == name]
+        place = alike.index(optimizer) + 1
+        which = f" (number {place})" if place > 1 else ""
+        how = WITHOUT_GRADIENTS if self.ages[optimizer].last_call else ""
+        return f"{name}{which}{how}"
+
+    def _name(self, optimizer: Any) -> str:
         first, *others = sorted(self.names_of(optimizer)) or [""]
         more = f" and {len(others)} more" if others else ""
-        how = WITHOUT_GRADIENTS if self.ages[optimizer].last_call else ""
-        return f"{type(optimizer).__name__} of {first}{more}{how}"
+        return f"{type(optimizer).__name__} of {first}{more}"
 
     def _search(self, made_before: int) -> Iterator[str]:
         # A wrapper such as SAM shares its very groups with the optimizer that steps for it.

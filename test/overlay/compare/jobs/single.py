@@ -50,6 +50,16 @@ def late_loss():
             optimizer.step()
 
 
+def two_alike():
+    """A second optimizer of the same kind and parameters, whose loss has yet to begin."""
+    model, _, step = trainer()
+    second = torch.optim.SGD(model.parameters(), lr=0.1)
+    while True:
+        step()
+        model.zero_grad(set_to_none=False)
+        second.step()
+
+
 def one_rank_gets_zeros():
     store, rank = f"file://{os.path.abspath('store')}", int(os.fork() == 0)
     torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
