@@ -29,6 +29,8 @@ def traceback(file, function, message):
 
 INFERENCE = "RuntimeError: Inference tensors do not track version counter."
 ONE_RANK = traceback("distributed/fsdp/_fsdp_param_group.py", "wait_for_unshard", INFERENCE)
+NO_SUCH_OP = "RuntimeError: Cannot use ReduceOp.PREMUL_SUM with Gloo"
+GLOO = traceback("distributed/fsdp/_fsdp_collectives.py", "foreach_reduce", NO_SUCH_OP)
 OTHER = traceback("optim/adam.py", "step", "ValueError: no")
 
 
@@ -84,11 +86,13 @@ def test_memory_is_flat():
 
 
 def test_it_gives_the_state_and_the_command(install, tmp_path):
-    (log := tmp_path / "a lög").write_text(FORMS["torchrun"])
+    unset = "AttributeError: 'FSDPParam' object has no attribute '_unsharded_param'"
+    lines = traceback("distributed/fsdp/_fsdp_param.py", "to_accumulated_grad_if_needed", unset)
+    (log := tmp_path / "a lög").write_text("".join(f"[rank1]: {line}\n" for line in lines))
     (fix,) = json.loads(install.succeed("explain", "--json", log).stdout)["fixes"]
-    assert (fix["name"], fix["state"]) == ("fsdp2-one-rank-unshard", "needed")
+    assert (fix["name"], fix["state"]) == ("fsdp2-idle-unit", "needed")
     assert fix["command"] == f"torch-overlay apply --python '{install.python}' {fix['name']}"
-    assert fix["command"] in install.succeed("explain", input=FORMS["plain"]).stdout
+    assert fix["command"] in install.succeed("explain", input="\n".join(lines)).stdout
     install.succeed("apply", fix["name"])
     text = install.succeed("explain", log).stdout
     assert "applied" in text and "lacks none of them" in text and "torch-overlay" not in text
@@ -227,17 +231,24 @@ def test_a_script_puts_the_fixes_in_order_and_singles_out_none(tmp_path, script,
 @pytest.mark.parametrize(
     ("inner", "is_certain"),
     [
-        ("/env/torch/autograd/grad_mode.py", True),
-        ("/env/torch/distributed/fsdp/_fsdp_collectives.py", False),
-        ("/job/extension.py", False),
+        ("/env/torch/distributed/distributed_c10d.py", True),
+        ("/env/torch/distributed/_functional_collectives.py", False),
+        ("/job/reduce_scatter.py", False),
     ],
 )
 def test_only_the_last_frames_single_out_a_fix(inner, is_certain):
-    lines = [*ONE_RANK[:-1], f'  File "{inner}", line 1, in __init__', INFERENCE]
+    lines = [*GLOO[:-1], f'  File "{inner}", line 1, in reduce_scatter', GLOO[-1]]
     found = explained("\n".join(lines))
     (suspect,) = found.suspects
     assert found.singled_out == [suspect] * is_certain
     assert ("To tell" in suspect.caveat) != is_certain
+
+
+def test_no_command_where_a_job_that_goes_on_to_train_still_fails():
+    buffers = traceback("nn/parallel/distributed.py", "_sync_buffers", INFERENCE)
+    for lines in (ONE_RANK, buffers):
+        found = explained("\n".join(lines))
+        assert found.singled_out == [] and "no_grad" in found.suspects[0].caveat
 
 
 def test_a_message_alone_singles_out_no_fix():
