@@ -94,3 +94,21 @@ def test_fsdp2_traces_an_output_that_holds_constants(world):
     enable = releases.find("_enable", "torch._dynamo.compiled_autograd")
     with torch._dynamo.config.patch(skip_fsdp_hooks=False), enable(lambda graph: graph):
         assert hook(torch.ones(1, device=world.device, requires_grad=True)).item() == 2
+
+
+@pytest.mark.ranks(1)
+@releases.needs_release((2, 10), "Dynamo stops sooner in its unshard")
+def test_the_unshard_of_one_rank_is_traced_up_to_its_event(world):
+    """Dynamo cannot trace the CPU's events, on stock torch either. They come after the copies."""
+    if not hasattr(releases.fsdp2_module("_fsdp_state"), "disable_if_config_true"):
+        pytest.skip("this torch cannot trace FSDP2's hooks on their own")
+    if world.device.type != "cpu":
+        pytest.skip("it stops at the CPU's events")
+    model = releases.fully_shard(torch.nn.Linear(2, 2), mesh=world.mesh)
+    with torch.no_grad():
+        model(torch.ones(2))
+        model.reshard()
+        model.unshard(async_op=True)
+        group = model._get_fsdp_state()._fsdp_param_group
+        with pytest.raises(torch._dynamo.exc.Unsupported, match="Event.record"):
+            torch.compile(lambda: group.wait_for_unshard(), backend="eager", fullgraph=True)()

@@ -67,7 +67,7 @@ LIKENESS: dict[str, int] = {
     "fsdp2-lone-head-casts": 100,
     "fsdp2-mixed-grad-dtypes": 0,
     "fsdp2-offload-hooks": 0,
-    "fsdp2-one-rank-unshard": 25,
+    "fsdp2-one-rank-unshard": 23,
     "fsdp2-partial-module-list": 0,
     "fsdp2-pending-all-gather": 100,
     "fsdp2-rank-mismatch": 0,
@@ -178,7 +178,7 @@ UNMENDED: dict[str, str] = {
         0b59339f 5d8efa76
     """,
     "fsdp2-one-rank-unshard": """
-        39bf419e 484f7253 49126d76 5fd494f5 70787235 f89505b9
+        54370aee 561ab213 7bf740c2 86379248 b68abcd0 e85d0a90 f9193f82 fd565c6e
     """,
     "fsdp2-partial-module-list": """
         17eb47da a6c4c13e e741af33
