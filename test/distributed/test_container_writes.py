@@ -456,7 +456,7 @@ def test_a_registered_cache_keeps_what_it_does_not_flatten(world, wrapper):
     assert cache.layers[0].seen == 11
 
 
-@pytest.mark.skipif(releases.RELEASE >= (2, 12), reason="stock torch hooks no registered input")
+@pytest.mark.skipif(releases.HAS_UPSTREAMS_DATACLASS_FIX, reason="it hooks no registered input")
 def test_fsdp2_hooks_a_node_that_flattens_to_a_new_list(world):
     model = unit(world, "fsdp2", lambda linear, cache: linear(cache.layers[0].keys), None)
     source, unsharded = ones(world), []

@@ -82,6 +82,10 @@ HAS_ALL_GATHER_EXTENSIONS = HAS_FSDP2 and hasattr(
 HAS_SHARD_PLACEMENT = accepts(fully_shard, "shard_placement_fn")
 HAS_UNEVEN_SHARD_PLACEMENT = HAS_SHARD_PLACEMENT and RELEASE >= (2, 16)
 HAS_USE_ORIG_PARAMS = accepts(FSDP.__init__, "use_orig_params")
+# From 2.12, or in a fork that has picked it. Ours has no limit to its depth.
+HAS_UPSTREAMS_DATACLASS_FIX = RELEASE >= (2, 12) or bool(
+    find("_MAX_TRAVERSE_DEPTH", "torch.distributed.fsdp._common_utils")
+)
 HAS_COMPILE = hasattr(torch, "compile")
 
 

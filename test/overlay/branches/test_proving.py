@@ -136,7 +136,12 @@ def test_a_neighbouring_release_must_be_allowed(surroundings, tmp_path, torch_py
 def test_the_test_command_runs_the_suite_on_a_checkout(surroundings, tmp_path, real_install):
     repo, _ = fork_of(tmp_path / "pytorch", ["2.10"])
     repo.overlay("apply", "container-copies")
-    test = ("test", "--python", real_install.python, "test_container_copies.py", "-k", "post-init")
+    test = (
+        "test",
+        "--python",
+        real_install.python,
+        "test_container_copies.py::test_cast[post-init]",
+    )
     assert "1 failed" in command(*test, cwd=repo.root).stdout
     done = command(*test, "--checkout", ".", "--ranks-json=r.json", cwd=repo.root)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -148,13 +148,7 @@ class Forces(nn.Module):
         return torch.autograd.grad(energy, x, create_graph=True)[0]
 
 
-def has_upstreams_fix():
-    """From 2.12, or in a fork that has picked it. Ours has no limit to its depth."""
-    common = sys.modules.get("torch.distributed.fsdp._common_utils")
-    return releases.RELEASE >= (2, 12) or hasattr(common, "_MAX_TRAVERSE_DEPTH")
-
-
-@pytest.mark.skipif(has_upstreams_fix(), reason="upstream's own fix breaks this job")
+@pytest.mark.skipif(releases.HAS_UPSTREAMS_DATACLASS_FIX, reason="upstream's fix breaks this job")
 @pytest.mark.parametrize("container", [Plain, types.SimpleNamespace])
 @pytest.mark.parametrize("has_parent", [False, True], ids=["alone", "in-an-empty-unit"])
 def test_gradient_taken_in_the_forward_of_units_that_stay_unsharded(world, has_parent, container):
@@ -231,7 +225,7 @@ class Attributes(dict):
         self.__dict__ = self
 
 
-@pytest.mark.skipif(has_upstreams_fix(), reason="upstream's own fix breaks this job")
+@pytest.mark.skipif(releases.HAS_UPSTREAMS_DATACLASS_FIX, reason="upstream's fix breaks this job")
 def test_output_with_a_key_named_values(world):
     def script(linear, x):
         return Attributes(values=linear(x))
