@@ -233,7 +233,6 @@ def test_it_finds_the_checkpoint_and_constructor_faults_of_a_release(torch_pytho
         ), seed
 
 
-@pytest.mark.slow
 def test_a_finding_is_shrunk_to_a_script_that_runs_alone(torch_python, tmp_path):
     needs_commit("10dfa21", tmp_path)
     _, report = generate(torch_python, "--patches-at=10dfa21", "--only", "49")
@@ -250,7 +249,6 @@ def test_a_finding_is_shrunk_to_a_script_that_runs_alone(torch_python, tmp_path)
     assert done.returncode == 0 and done.stdout.count(b"'gradient 1 last root'") == 4, done.stderr
 
 
-@pytest.mark.slow
 def test_no_fix_breaks_a_job_on_the_simulated_accelerator(torch_python):
     code, report = generate(torch_python, "--jobs", "30", "--seed", "30", "--device", "sim")
     assert (code, report["findings"], report["device"]) == (0, [], "sim")

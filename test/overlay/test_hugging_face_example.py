@@ -36,7 +36,6 @@ def test_every_wrapper_matches_one_process_when_patched(torch_python, example):
     assert verdicts == [(name, "same") for name in ("fsdp2", "fsdp1", "ddp") for _ in range(3)]
 
 
-@pytest.mark.slow
 def test_stock_ddp_parts_from_one_process(example):
     done, verdicts = run(*example, "--wrapper=ddp")
     assert verdicts == [("ddp", "same"), ("ddp", "DIFFERENT"), ("ddp", "DIFFERENT")], done.stderr

@@ -5,8 +5,6 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 from .installs import REPO
 
 
@@ -30,7 +28,6 @@ def test_torch_is_not_a_requirement(from_a_wheel):
     assert "Requires-Dist: torch" not in metadata.read_text()
 
 
-@pytest.mark.slow
 def test_the_installed_command_proves_a_fix(from_a_wheel, real_install, tmp_path):
     command = [sys.executable, from_a_wheel / "bin/torch-overlay", "verify", "fsdp2-dataclass"]
     done = subprocess.run(

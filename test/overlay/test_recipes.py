@@ -14,7 +14,6 @@ from .installs import REPO
 from .jobs import sandboxes, slurm_cluster
 from .targets.test_wheel import make_wheel
 
-pytestmark = pytest.mark.slow
 DEMAND = "from torch_overlay import fleet; fleet.require()"
 
 

@@ -10,12 +10,7 @@ import pytest
 from stack_runs import JOBS, VARIABLES
 from stack_setups import BY_NAME, SETUPS
 
-SAMPLE = ("trainer-fsdp2-sharded",)
-EVERY_SETUP = [
-    pytest.param(setup, id=str(setup), marks=() if str(setup) in SAMPLE else pytest.mark.slow)
-    for setup in SETUPS
-    if str(setup) != "titan-offload"
-]
+EVERY_SETUP = [setup for setup in SETUPS if str(setup) != "titan-offload"]
 
 
 def check(python, setup, folder, *options):
@@ -31,7 +26,7 @@ def check(python, setup, folder, *options):
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize("setup", EVERY_SETUP)
+@pytest.mark.parametrize("setup", EVERY_SETUP, ids=str)
 def test_no_false_alarm(setup, python, tmp_path):
     found = check(python, setup, tmp_path, "--in-place")
     assert (found["findings"], found["incomplete"]) == ([], None)
@@ -39,7 +34,6 @@ def test_no_false_alarm(setup, python, tmp_path):
     assert found["runs"][0]["steps"] == 3 and "save" not in found["not_reached"]
 
 
-@pytest.mark.slow
 def test_torchtitan_draws_every_offloaded_shard_alike(python, tmp_path, needs_titans_offload):
     """It seeds all ranks alike, and on the CPU a DTensor gives each no offset of its own."""
     setup = BY_NAME["titan-offload"]
@@ -53,7 +47,6 @@ def test_torchtitan_draws_every_offloaded_shard_alike(python, tmp_path, needs_ti
     assert sorted(each["parameter"] for each in found["findings"]) == sorted(drawn)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kinds"),
     [

@@ -59,7 +59,6 @@ def test_only_the_forks_lines_conflict_where_two_fixes_touch(repo, backport, own
     assert repo.show(TOPIC) == expected
 
 
-@pytest.mark.slow
 def test_the_real_series_merges_into_a_fresh_clone_of_a_drifted_fork(repo):
     """The fork has a line of code of its own in the context of each hunk that can take one."""
     note, stock = b"        forks_own_line = 1\n", FolderTree(repo.root)

@@ -4,8 +4,6 @@ import json
 import subprocess
 import sys
 
-import pytest
-
 from devtools import envs, release_repo
 
 from ..installs import REPO
@@ -72,7 +70,6 @@ def test_only_a_commit_whose_test_fails_without_it_is_proven(surroundings, tmp_p
     assert all(commit in body for commit in repo.git("rev-list", f"{BRANCH}..{TOPIC}").split())
 
 
-@pytest.mark.slow
 def test_one_pick_is_proven_on_three_releases(tmp_path, request):
     releases = ["2.10", "2.5", "2.8"]
     pythons = [envs.ensure(envs.build_for(release)) for release in releases]
@@ -89,7 +86,6 @@ def test_one_pick_is_proven_on_three_releases(tmp_path, request):
     ]
 
 
-@pytest.mark.slow
 def test_a_saved_fix_is_proven_by_its_own_tests(surroundings, tmp_path, real_install):
     repo, commit = fork_of(tmp_path / "pytorch", ["2.10"])
     done = repo.overlay("pick", commit, "--save-as", "counting", "--patches", tmp_path / "fixes")
@@ -132,7 +128,6 @@ def test_a_neighbouring_release_must_be_allowed(surroundings, tmp_path, torch_py
         assert ("Mismatched release, as allowed" in done.err) == (not code)
 
 
-@pytest.mark.slow
 def test_the_test_command_runs_the_suite_on_a_checkout(surroundings, tmp_path, real_install):
     repo, _ = fork_of(tmp_path / "pytorch", ["2.10"])
     repo.overlay("apply", "container-copies")

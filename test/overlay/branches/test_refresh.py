@@ -42,7 +42,7 @@ def releases(surroundings, tmp_path):
     return made
 
 
-@pytest.mark.parametrize("choice", ["--safe", pytest.param("--all", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("choice", ["--safe", "--all"])
 def test_a_fork_is_carried_through_two_releases(releases, choice):
     repo = releases
     repo.overlay("backport", choice, "--onto", BRANCH, "release/2.12")
@@ -59,9 +59,7 @@ def test_a_fork_is_carried_through_two_releases(releases, choice):
     assert "nothing to add" in repo.overlay("backport", "--refresh", choice, "--onto", BRANCH).out
 
 
-@pytest.mark.parametrize(
-    "release", ["last_release", pytest.param("first_release", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("release", ["last_release", "first_release"])
 def test_a_branch_of_an_earlier_torch_overlay_is_refreshed(request, repo, release):
     old = request.getfixturevalue(release)
     repo.overlay("backport", "--onto", BRANCH, "--topic", "fresh")
@@ -77,7 +75,6 @@ def test_a_branch_of_an_earlier_torch_overlay_is_refreshed(request, repo, releas
     repo.overlay("status", "--check")
 
 
-@pytest.mark.slow
 def test_any_fixes_come_off_as_if_they_had_never_been_chosen(repo):
     repo.git("branch", "stock")
     repo.overlay("backport", "--all", "--onto", BRANCH)

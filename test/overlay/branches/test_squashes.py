@@ -73,7 +73,7 @@ def test_a_users_fix_stays_without_its_folder(repo, own, way):
     assert done.branch["removed"] == [name] and repo.show(TOPIC) == tuned(STOCK, 50)
 
 
-@pytest.mark.parametrize("own_line", [pytest.param("", marks=pytest.mark.slow), "X = 1\n"])
+@pytest.mark.parametrize("own_line", ["", "X = 1\n"])
 def test_a_squash_of_an_earlier_release(repo, last_release, own_line):
     command = ["-m", "torch_overlay", "backport", "--checkout", repo.root, "--onto", BRANCH]
     variables = os.environ | {"PYTHONPATH": str(last_release)}

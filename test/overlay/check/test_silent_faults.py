@@ -79,7 +79,6 @@ def test_jobs_that_follow_the_advice_have_no_finding(check):
     assert check("--", "python", WRAPPERS, "on_the_cpu", 2, "healthy")["code"] == 0
 
 
-@pytest.mark.slow
 def test_the_fixes_end_what_a_wrapper_or_a_save_loses(check):
     fixes = [f"--fix={name}" for name in ON_ALL_RANKS_ALIKE]
     assert check(*fixes, "--", "python", WRAPPERS, "on_the_cpu", 2)["code"] == 0
@@ -92,14 +91,12 @@ def test_wrong_gradients_in_parallel_models(check):
     assert {(each["fix"], each["module"]) for each in findings} == expected
 
 
-@pytest.mark.slow
 def test_the_advice_or_the_fixes_end_them_in_parallel_models(check):
     command = ("--", "python", PARALLELISM, "side_by_side", 2)
     assert check(*command, "healthy")["code"] == 0
     assert check(*(f"--fix={name}" for name in IN_PARALLEL_MODELS), *command)["code"] == 0
 
 
-@pytest.mark.slow
 def test_a_gradient_outlives_a_reset(check):
     command, python = ("--", "python", PARALLELISM, "recovered", 2), envs.ensure("2.14.1")
     findings = check(*command, python=python)["findings"]
@@ -108,7 +105,6 @@ def test_a_gradient_outlives_a_reset(check):
     assert check("--fix=fsdp2-reset-gradients", *command, python=python)["code"] == 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("release", "script", "job", "ranks", "options", "kinds"),
     [
@@ -126,7 +122,6 @@ def test_the_finding_names_the_fix(check, release, script, job, ranks, options, 
     assert check(*(f"--fix={name}" for name in kinds), *command, python=python)["code"] == 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "job", "options", "kind", "fix"),
     [

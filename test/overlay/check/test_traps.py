@@ -16,7 +16,6 @@ from ..jobs import sandboxes
 
 JOBS = Path(__file__).with_name("jobs")
 TRAPS = JOBS / "traps.py"
-slow = pytest.mark.slow
 
 
 def job(name, ranks=2, *more):
@@ -97,7 +96,7 @@ def test_the_healthy_twins_have_no_finding(check):
     assert sandboxes.why_none() or not (found["folder"] / "saved").exists()
 
 
-@pytest.mark.parametrize("name", ["skipped_unit", pytest.param("skipped_unit1", marks=slow)])
+@pytest.mark.parametrize("name", ["skipped_unit", "skipped_unit1"])
 def test_a_rank_skips_a_unit(check, name):
     (finding,) = check(*job(name))["findings"]
     assert (finding["kind"], finding["step"], finding["ranks"]) == ("collectives-differ", 2, [0, 1])
@@ -129,19 +128,16 @@ def test_a_hang_under_ddp_ends_without_a_timeout(check):
     assert "about to enter different collectives" in found["runs"][0]["error"]
 
 
-@slow
 def test_a_waived_parting_lets_the_job_go_on(check):
     found = check("--waive", "collectives-differ:experts", *job("experts"))
     assert (found["code"], found["runs"][0]["steps"], len(found["waived"])) == (0, 3, 1)
 
 
-@slow
 def test_uneven_inputs_under_join_are_said_to_be_unseen(check):
     found = check(*job("joined"))
     assert found["code"] == 0 and any("under Join" in text for text in found["not_seen"])
 
 
-@slow
 def test_a_compiled_job_keeps_its_whole_graph(check):
     found = check(*job("compiled"))
     assert (found["findings"], found["code"]) == ([], 0)
@@ -183,7 +179,6 @@ def test_the_generators_healthy_jobs(check):
     assert found["runs"][0]["steps"] >= 2 * len(seeds)
 
 
-@slow
 def test_the_first_node_sees_the_others_part(torch_python, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

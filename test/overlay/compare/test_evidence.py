@@ -264,7 +264,7 @@ def test_steps_that_a_fused_optimizer_skips_do_not_count(compare, factor):
     assert (found["verdict"], found["runs"][0]["steps"]) == ("same", 3), found["reason"]
 
 
-@pytest.mark.parametrize("period", [1, pytest.param(7, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("period", [1, 7])
 def test_ranks_that_run_ahead_of_the_first_save_with_trained_weights(compare, factor, period):
     found = across_a_save(compare, factor, "slow_saver", period)
     assert (found["verdict"], found["runs"][0]["resumed_after"]) == ("same", 4), found["reason"]
@@ -289,13 +289,11 @@ def test_a_save_in_bfloat16_counts_as_loaded(single):
     assert found["verdict"] == "same" and found["resumed_against_never_stopped"]["stock"]
 
 
-@pytest.mark.slow
 def test_an_earlier_patch_of_ours_breaks_the_resume_of_trainer(compare, last_release):
     sandboxes.require()
     names = ["dcp-frozen-optimizer-state", "fsdp2-dataclass"]
     options = ["--patches", last_release / "patches", *(f"--fix={name}" for name in names)]
-    command = ["torchrun", "--nproc-per-node=2", "--rdzv-backend=c10d", "--local-addr=127.0.0.1"]
-    command += ["--rdzv-endpoint=127.0.0.1:0", JOBS / "frameworks.py", "trainer_fsdp2"]
+    command = ["python", JOBS / "frameworks.py", "trainer_fsdp2"]
     found = compare(*options, "--resume", "--device", "sim", "--", *command)
     assert (found["verdict"], found["culprits"]) == ("broken", names[:1]), found["progress"]
     assert found["runs"][1]["error"].startswith("as it resumes: TypeError")

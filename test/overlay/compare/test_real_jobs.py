@@ -62,7 +62,6 @@ def bad_patch(folder, release_sources, statement):
     return "--patches", folder, "--fix", "bad"
 
 
-@pytest.mark.slow
 def test_a_bad_patch_is_named(compare, tmp_path, release_sources):
     bad = bad_patch(tmp_path / "own", release_sources, "raise ValueError('<b>no</b>')")
     report = ("--report", tmp_path / "report.md")
@@ -72,7 +71,6 @@ def test_a_bad_patch_is_named(compare, tmp_path, release_sources):
     assert "<b>" not in (tmp_path / "report.md").read_text()
 
 
-@pytest.mark.slow
 def test_a_patch_that_hangs_is_named(compare, tmp_path, release_sources):
     bad = bad_patch(tmp_path / "own", release_sources, "__import__('time').sleep(600)")
     found = compare(*bad, "--timeout", 25, "--", "python", FORKED, "ddp")
@@ -80,7 +78,6 @@ def test_a_patch_that_hangs_is_named(compare, tmp_path, release_sources):
     assert "no step in 25 s" in found["runs"][1]["error"]
 
 
-@pytest.mark.slow
 def test_fixes_that_are_applied_come_off_for_the_stock_side(compare, real_install):
     real_install.succeed("apply", "fsdp2-dataclass")
     try:
@@ -92,10 +89,7 @@ def test_fixes_that_are_applied_come_off_for_the_stock_side(compare, real_instal
     assert (found["verdict"], found["fixes"][0]["state"]) == ("mended", "applied")
 
 
-@pytest.mark.parametrize(
-    "framework",
-    ["trainer", *(pytest.param(n, marks=pytest.mark.slow) for n in ("accelerate", "lightning"))],
-)
+@pytest.mark.parametrize("framework", ["trainer", "accelerate", "lightning"])
 def test_a_hugging_face_model_is_the_same(compare, torch_python, framework):
     packages = ["transformers", "lightning" if framework == "lightning" else "accelerate"]
     probe = f"import importlib.util as u; raise SystemExit(not all(map(u.find_spec, {packages})))"
@@ -107,7 +101,6 @@ def test_a_hugging_face_model_is_the_same(compare, torch_python, framework):
     assert found["replicas_apart"] == {"stock": [], "patched": []}
 
 
-@pytest.mark.slow
 def test_replicas_are_known_by_name_under_every_wrapper(compare):
     found = compare("--safe", "--", "python", FORKED, "every_wrapper", 4)
     assert found["verdict"] == "same", found["reason"]
@@ -125,14 +118,12 @@ def test_a_noisy_job_is_judged_against_its_own_noise(compare):
     assert found["verdict"] == "same" and 0 < found["noise"] < 1e-3, found["first_difference"]
 
 
-@pytest.mark.slow
 def test_a_job_that_does_not_repeat_itself_blames_no_fix(compare):
     found = compare("--fix", "ddp-two-forwards", "--", "python", FORKED, "unsteady", 1)
     assert (found["verdict"], found["culprits"], len(found["runs"])) == ("inconclusive", [], 3)
     assert "does not repeat itself" in found["reason"]
 
 
-@pytest.mark.slow
 def test_each_node_judges_all_ranks(torch_python, tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

@@ -56,9 +56,7 @@ def test_faults_that_share_an_error(torch_python, tmp_path):
 OTHERS = ("1.12.1", "2.5.1", "2.6.0", "2.12.1", "2.14.1")
 
 
-@pytest.mark.parametrize(
-    "release", ["2.10.0", *(pytest.param(each, marks=pytest.mark.slow) for each in OTHERS)]
-)
+@pytest.mark.parametrize("release", ["2.10.0", *OTHERS])
 def test_every_error_that_torch_raises_in_a_proof(release, tmp_path):
     states = states_on(release)
     needed = [fix for fix in CATALOG.fixes if states[fix.name] is plan.State.NEEDED]

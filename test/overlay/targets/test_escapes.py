@@ -41,7 +41,6 @@ def test_an_import_past_the_view_is_patched_or_stops(real_install, patches, earl
     assert (done.returncode, done.stdout) == (1, "") and "NOT patching" in done.stderr
 
 
-@pytest.mark.slow
 def test_verify_does_not_judge_a_torch_that_was_imported_early(real_install, early_import):
     real_install.succeed("apply", "fsdp2-dataclass")
     early_import("import torch\n")

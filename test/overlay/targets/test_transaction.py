@@ -16,8 +16,8 @@ def contents(site):
     return {p: entry is True or entry[:2] for p, entry in fingerprint(site).items()}
 
 
-@pytest.mark.parametrize("fault", [kill, pytest.param(fill_the_disk, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("command", ["apply", pytest.param("revert", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("fault", [kill, fill_the_disk])
+@pytest.mark.parametrize("command", ["apply", "revert"])
 def test_a_stop_at_any_write_loses_nothing(install, patches, capfd, command, fault):
     def argv(name):
         return [name, "first", "second", f"--patches={patches}", f"--python={install.python}"]

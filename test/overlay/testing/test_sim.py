@@ -47,7 +47,6 @@ def test_a_venv_over_a_conda_torch_finds_the_headers(tmp_path, torch_python):
     assert run["test_properties"][0] == "passed"
 
 
-@pytest.mark.slow
 def test_verify_proves_a_fix_there_and_says_simulated(real_install, tmp_path):
     reports = ("--report", tmp_path / "r.md", "--junit-xml", tmp_path / "r.xml")
     fix = "no-shard-grad-mask"

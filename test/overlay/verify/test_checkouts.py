@@ -25,7 +25,6 @@ def verify(repo, torch_python):
     return call
 
 
-@pytest.mark.slow
 def test_a_branch_is_proven_and_a_broken_key_line_fails(repo, verify, tmp_path):
     repo.overlay("apply", "--commit", FIX)
     repo.commit({"torch/csrc/reducer.cpp": "// changed\n"})
@@ -47,7 +46,6 @@ def test_a_mismatched_release_is_refused(repo, verify):
     assert "the checkout is torch 2.8.0a0, the install 2.10.0" in verify(expect=2).err
 
 
-@pytest.mark.slow
 def test_backport_proves_a_merged_fix_and_writes_the_pull_request(repo, torch_python, tmp_path):
     header = "    def _register_pre_backward_hook(self, output: Any) -> Any:\n"
     edit(repo, f"{header}        if not torch", f"{header}        if not  torch")

@@ -37,7 +37,6 @@ def verdicts(done):
     return {fix["name"]: fix["verdict"] for fix in json.loads(done.stdout)["fixes"]}
 
 
-@pytest.mark.slow
 def test_each_verdict_and_the_reports(real_install, release_sources, tmp_path):
     base, patches = release_sources("2.10"), tmp_path / "patches"
     add(patches, base, "good", {DDP: FIRST}, ["test_fault", "test_fine"])
@@ -93,7 +92,6 @@ def test_a_patch_that_stops_torch_importing_fails(real_install, release_sources,
     assert (done.returncode, verdicts(done)) == (1, {"typo": "failed"})
 
 
-@pytest.mark.slow
 def test_an_applied_fix_is_proven_against_the_originals(real_install):
     fix = "dcp-empty-param-group"
     real_install.succeed("apply")

@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from torch_overlay.targets.target import Layer
 from torch_overlay.verify import torch_suite
 
@@ -29,7 +27,6 @@ class TestTheirs(CASE):
 """
 
 
-@pytest.mark.slow
 def test_a_fix_that_breaks_one_of_their_tests_fails(real_install, release_sources, tmp_path):
     add(tmp_path / "fixes", release_sources("2.10"), "mine", {DDP: FIRST}, ["test_fault"])
     (tmp_path / "test_theirs.py").write_text(THEIRS)

@@ -56,7 +56,6 @@ def test_every_fix_fits(release_sources, release, keeps_imports):
     assert list(source_check.once_applied(release, fork, catalog.load(), planned)) == []
 
 
-@pytest.mark.slow
 def test_the_fsdp2_container_fixes_are_proven(repo, release_sources, torch_python):
     repo.commit(upstreams_commit(release_sources("2.10"), release_sources("2.12")))
     fixes = [name for name in catalog.load().names if name.startswith("fsdp2-container")]

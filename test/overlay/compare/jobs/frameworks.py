@@ -1,5 +1,7 @@
 """A tiny GPT-2 under the framework that its argument names, for torchrun."""
 
+import os
+import socket
 import sys
 import tempfile
 
@@ -21,10 +23,19 @@ def trainer():
 
 
 def trainer_fsdp2():
+    """Not for torchrun: it forks its two ranks, which then share the imports."""
     from transformers import Trainer, TrainingArguments
 
-    options = TrainingArguments("output", save_steps=2, fsdp=True, fsdp_config={"version": 2})
-    Trainer(model, options, train_dataset=examples).train()
+    def train(rank):
+        os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
+        options = TrainingArguments("output", save_steps=2, fsdp=True, fsdp_config={"version": 2})
+        Trainer(model, options, train_dataset=examples).train()
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(free.getsockname()[1]))
+    os.environ.update(WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
+    torch.set_num_threads(1)
+    torch.multiprocessing.start_processes(train, nprocs=2, start_method="fork")
 
 
 def accelerate():
