@@ -69,6 +69,10 @@ def is_plainly_bound(source: bytes, name: bytes) -> bool:
     return b"\ndef %s(" % name in source or bool(_origins(source, name))
 
 
+def is_bound_twice(source: bytes, name: bytes) -> bool:
+    return len(_origins(source, name)) > 1
+
+
 def _imported_by(diff: FileDiff) -> set[Binding]:
     """Imports come first in a file, so the search ends at the first hunk that has none."""
     hunks = takewhile(lambda hunk: b"import " in b"".join(hunk.lines), diff.hunks)

@@ -3,17 +3,20 @@
 A merge may keep every line of a patch, and take away an import or a module that those lines use.
 """
 
+import ast
 import builtins
 import re
+from collections import Counter
 from functools import lru_cache
 
 from torch_overlay.patchset.diffs import Edit, FileDiff
-from torch_overlay.planning import code, imports, modules
+from torch_overlay.planning import code, imports, modules, names
 from torch_overlay.planning.file_patcher import plain
 from torch_overlay.planning.modules import Import
 from torch_overlay.planning.trees import Tree
 
 _NAME = re.compile(rb"(?<![\w.])\w+")
+_FUNCTION = re.compile(rb"\bdef (\w+)")
 
 
 def undefined_in(source: bytes) -> set[str]:
@@ -38,6 +41,30 @@ def lost_name(tree: Tree, diff: FileDiff, *, is_known: bool) -> str:
     if not lost or (not is_known and lost != undefined):
         return ""
     return f"{diff.path}: the patch needs `{min(lost)}`, which the file does not import or define"
+
+
+def doubled_name(tree: Tree, diff: FileDiff) -> str:
+    """A complaint, if the file binds a name of the diff's twice, so that one hides the other."""
+    source = plain(tree.read(diff.path) or b"")
+    name = names.shadowed(diff, source)
+    if not name or not names.is_bound_twice(source, name.encode()):
+        added = _FUNCTION.findall(b"\n".join(edit.new for edit in diff.edits))
+        repeated = {each.decode() for each in added if source.count(b"def %s(" % each) > 1}
+        name = min(repeated and repeated & _doubled_methods(source), default="")
+    return name and f"{diff.path}: the file has another `{name}` beside the patch's"
+
+
+def _doubled_methods(source: bytes) -> set[str]:
+    doubled = set()
+    for node in ast.walk(modules.parsed(source) or ast.parse("")):
+        if isinstance(node, ast.ClassDef):
+            methods = [each for each in node.body if isinstance(each, ast.FunctionDef)]
+            # An overload or a setter has other decorators than its namesake.
+            counts = Counter((m.name, *map(ast.dump, m.decorator_list)) for m in methods)
+            for (name, *decorators), count in counts.items():
+                if count > 1 and name != "_" and "overload" not in "".join(decorators):
+                    doubled.add(name)
+    return doubled
 
 
 def lost_import(tree: Tree, diff: FileDiff) -> str:

@@ -25,6 +25,8 @@ from torch_overlay.planning.trees import (
     version_of,
 )
 
+FROM_COMMIT = "commit"  # the name of a variant that is a branch's own commit of the patch
+
 _WAY_OUT = "Leave it out with --exclude, or see docs/guide/conflicts.md."
 _MERGED = "merged with local changes"
 _EARLIER = "outdated: an earlier revision is applied"
@@ -211,7 +213,7 @@ class _Planner:
         if status.state not in (State.APPLIED, State.UPSTREAM):
             return status
         variants = status.variants or tuple(patch[0] for patch in patches)
-        if lack := self._lack(fix, variants, self.stack.base):
+        if lack := self._lack(fix, variants, self.stack.base) or self._unproven(fix, variants):
             comes_off = all((fix.name, n) in self.applied for n in range(len(patches)))
             return Status(fix, State.CONFLICT, variants, lack, edited=not comes_off)
         return status
@@ -229,6 +231,19 @@ class _Planner:
                 continue  # parsing every file would double the time of `status`
             if lack := needs.lost_name(patched, diff, is_known=not fix.own):
                 return lack
+        return ""
+
+    def _unproven(self, fix: Fix, variants: Sequence[Variant]) -> str:
+        """What is wrong with lines that only history vouches for, be the rest of the file stock."""
+        committed = [v for patch in fix.series for v in patch if v.name == FROM_COMMIT]
+        vouched = [v for n, v in enumerate(variants) if (fix.name, n) in self.vouched]
+        tree = self.stack.base
+        for diff in (diff for variant in (*committed, *vouched) for diff in variant.diffs):
+            if not diff.path.endswith(".py") or is_stock(tree.read(diff.path)):
+                continue
+            lack = needs.lost_name(tree, diff, is_known=not fix.own)
+            if fault := lack or needs.doubled_name(tree, diff):
+                return fault
         return ""
 
     def _by_its_lines(self, fix: Fix, patches: list[list[Variant]]) -> Status:

@@ -2,9 +2,10 @@
 
 import pytest
 
+from devtools import release_repo
 from torch_overlay.patchset.mailbox import format_patch
 
-from ..repos import BRANCH, TOPIC
+from ..repos import BRANCH, KNOBS, STOCK, TOPIC
 
 STATE = "torch/distributed/fsdp/_fully_shard/_fsdp_state.py"
 FIX = "fsdp2-dataclass"
@@ -60,3 +61,33 @@ def test_a_clean_merge_does_not_put_on_a_fix_that_lacks_a_module(repo, own, user
     user(b"from torch.extras.added import ADDED\n")
     done = repo.overlay("backport", *own, "--fix", "user", "--onto", BRANCH, expect=1)
     assert "torch.extras.added" in done.err and not repo.git("branch", "--list", TOPIC)
+
+
+def test_a_rebase_onto_upstreams_cure_is_a_conflict(repo, refresh):
+    repo.overlay("apply", "--commit", "--no-tests", FIX)
+    paths = repo.git("diff", "--name-only", "HEAD^").split()
+    commit = repo.git("rev-parse", "HEAD")
+    repo.git("reset", "-q", "--hard", "HEAD^")
+    repo.commit({p: text.decode() for p, text in release_repo.files_of("2.12", {*paths}).items()})
+    repo.git("cherry-pick", "-X", "theirs", commit)
+    assert repo.overlay("status", FIX, "--json").states == {FIX: "conflict"}
+    assert f"cannot take off {FIX}" in refresh(repo, "--fix", FIX, expect=1).err
+
+
+@pytest.mark.parametrize("indent", ["", "    "], ids=["function", "method"])
+def test_its_commit_does_not_vouch_for_a_fix_that_is_shadowed(repo, own, indent):
+    def module(ours="", theirs=""):
+        body = "".join(f"    {each}\n" for each in STOCK.splitlines()[:20])
+        return (
+            f"class Knobs:\n{body}{ours}{body.replace('setting', 'other') * bool(indent)}{theirs}"
+        )
+
+    ours, theirs = (f"{indent}def cure(x): return {n}\n" for n in (1, 2))
+    sides = ({KNOBS: text.encode()} for text in (module(), module(ours)))
+    (own[1] / "third/local.patch").write_bytes(format_patch("Cure it", *sides))
+    repo.commit({KNOBS: module()})
+    repo.commit({KNOBS: module(ours.replace("1", "3"))}, "-m", "Overlay-Fix: third")
+    assert repo.overlay("status", *own, "third", "--json").states == {"third": "applied"}
+    repo.commit({KNOBS: module(ours.replace("1", "3"), theirs)})
+    (status,) = repo.overlay("status", *own, "third", "--json").json["fixes"]
+    assert status["state"] == "conflict" and "another `cure`" in status["detail"]

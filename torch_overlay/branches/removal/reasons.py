@@ -15,7 +15,8 @@ from torch_overlay.patchset.fixes import Fix
 from torch_overlay.planning import imports, plan
 from torch_overlay.planning.plan import Plan, State, Status
 from torch_overlay.planning.trees import ChangedTree, Changes, Tree
-from torch_overlay.targets.checkout.git_trees import WholeTree
+from torch_overlay.targets.checkout import history
+from torch_overlay.targets.checkout.git_trees import CommitTree, WholeTree
 from torch_overlay.targets.checkout.ledger import Delta
 
 _PULL_REQUEST = (
@@ -127,6 +128,8 @@ def _why_stale(inventory: Inventory, held: Held, fresh: Status, tests: bool) -> 
         return "is outdated: its commit has other lines than today's patch."
     if not held.is_whole:
         return "is no longer whole: a merge or an edit has changed its lines."
+    if fix.name in inventory.stuck and (why := _why_stuck_is_stale(inventory, held, fix)):
+        return why
     if fresh.state is not State.NEEDED:
         return ""  # it was adapted to this branch
     if not _suits(held, fresh):
@@ -137,6 +140,18 @@ def _why_stale(inventory: Inventory, held: Held, fresh: Status, tests: bool) -> 
         if any(held.delta.new.get(p, parent.read(p)) != text for p, text in test.items()):
             return "lacks today's test."
     return ""
+
+
+def _why_stuck_is_stale(inventory: Inventory, held: Held, fix: Fix) -> str:
+    """The tree without such a fix is not known, so its commit and the tree with it must tell."""
+    git, catalog = inventory.git, inventory.catalog
+    is_its_start = any(r.fix == fix.name and r.revision and not r.place for r in held.records)
+    if held.commit and is_its_start:
+        below = plan.make(WholeTree(git, f"{held.commit}^"), catalog, [fix]).statuses[-1]
+        if below.state is State.UPSTREAM and not below.edited:
+            return "is no longer needed: its commit stands on top of upstream's cure."
+    now = history.plan_for(CommitTree(git, inventory.tree.commit), catalog, [fix]).statuses[-1]
+    return f"does not work as it stands: {now.detail}." if now.state is State.CONFLICT else ""
 
 
 def _has_todays_lines(held: Held, record: Record, fix: Fix) -> bool:

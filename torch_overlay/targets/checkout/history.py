@@ -24,8 +24,6 @@ from torch_overlay.targets.checkout import adaptations, ledger
 from torch_overlay.targets.checkout.git_trees import CommitTree, WholeTree, WorkTree
 from torch_overlay.targets.checkout.ledger import Delta, Holding, Ledger
 
-_FROM_COMMIT = "commit"  # the name of such a variant
-
 _Commits = tuple[Holding, ...]  # of one patch, newest first: any follow-ups, then its own commit
 
 
@@ -61,7 +59,7 @@ def plan_for(
     def explained(status: Status) -> Status:
         status = replace(status, fix=catalog.get(status.fix.name))
         for index, variant in enumerate(status.variants if status.state is State.APPLIED else ()):
-            if variant.name == _FROM_COMMIT and (status.fix.name, index) not in vouched:
+            if variant.name == plan.FROM_COMMIT and (status.fix.name, index) not in vouched:
                 return replace(status, detail=_as_in(standing[status.fix.name, index]))
         return status
 
@@ -274,7 +272,7 @@ def _as_variant(commits: _Commits, paths: frozenset[str]) -> tuple[Variant, ...]
     except Misfit:
         return ()
     diffs = mailbox.compare(change.old, change.new)
-    return (Variant(_FROM_COMMIT, commits[0].commit.encode(), diffs),) if diffs else ()
+    return (Variant(plan.FROM_COMMIT, commits[0].commit.encode(), diffs),) if diffs else ()
 
 
 def _combined(commits: _Commits, paths: frozenset[str]) -> Delta:
