@@ -1,7 +1,7 @@
 """Finds the names and modules that a merge left missing, as when one side had the import."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import PurePosixPath
@@ -10,7 +10,7 @@ from torch_overlay.planning import modules
 from torch_overlay.planning.modules import Import, bound_in, imports_of, parsed
 from torch_overlay.planning.trees import ChangedTree, FolderTree, Tree
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import git_trees
+from torch_overlay.targets.checkout import git_trees, lost_names
 from torch_overlay.targets.checkout.git_trees import WholeTree, head_of
 
 
@@ -20,6 +20,7 @@ class Lack:
     text: str
     homes: tuple[str, ...] = ()  # the files that should have what is missing
     name: str = ""  # in one of them; empty where the file itself is missing
+    taken_from: str = ""  # the module, where the change itself takes that away
 
 
 def names(git: Git, since: str, theirs: str = "CHERRY_PICK_HEAD") -> list[Lack]:
@@ -43,7 +44,7 @@ def names(git: Git, since: str, theirs: str = "CHERRY_PICK_HEAD") -> list[Lack]:
 def lacks(
     git: Git, since: str, theirs: str, origin: WholeTree | None, moved: Mapping[str, str]
 ) -> list[Lack]:
-    """The same for a pick, and also its new imports from torch that would fail.
+    """The same for a pick, its new imports that would fail, and the uses of what it deletes.
 
     `origin` is the tree that the change comes from. What fails there too is not the pick's fault.
     """
@@ -60,7 +61,22 @@ def lacks(
             is_absent = not _provides(git, now, module, name)
             if is_absent and _is_expected(git, now, origin, module, name):
                 found.append(_failing_import(git, now, origin, path, (module, name)))
+        if path.startswith("torch/") and (old := before.read(path)) is not None:
+            source = next((theirs for theirs, ours in moved.items() if ours == path), path)
+            found += _left_behind(git, now, origin, (path, source), old)
     return list(dict.fromkeys(found))
+
+
+def _left_behind(
+    git: Git, now: Tree, origin: WholeTree | None, homes: tuple[str, str], old: bytes
+) -> Iterator[Lack]:
+    """The uses of what a file has lost. `homes` are its paths on the branch and in `origin`."""
+    uses = list(lost_names.uses(git, now, homes[0], old, "HEAD"))
+    theirs = lost_names.uses(git, origin, homes[1], old, origin.commit) if uses and origin else ()
+    excused = {(use.path, use.name) for use in theirs}
+    for use in uses:
+        if (use.path, use.name) not in excused:
+            yield Lack(use.path, use.text, (use.path,), use.name, use.module)
 
 
 def _changed(git: Git, since: str) -> list[str]:

@@ -8,6 +8,7 @@ from torch_overlay.authoring import file_merges
 from torch_overlay.branches.undefined import Lack
 from torch_overlay.planning import modules
 from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout import lost_names
 from torch_overlay.targets.checkout.git_trees import WholeTree
 
 _MOST = 48  # earlier commits of the files in question
@@ -38,12 +39,12 @@ class Search:
         return needed
 
     def supplying(self, lacks: Sequence[Lack]) -> list[str]:
-        """The commits, oldest first, that brought each module or name."""
+        """The commits, oldest first, that brought each module or name, or ended a use of one."""
         found = set()
         for lack in lacks:
             paths = list(map(self._upstream_path, lack.homes))
             for commit in self._touching(paths):
-                has, had = (self._has(side, paths, lack.name) for side in (commit, f"{commit}^"))
+                has, had = (self._cures(side, paths, lack) for side in (commit, f"{commit}^"))
                 if has and not had:
                     found.add(commit)
                     break
@@ -61,6 +62,12 @@ class Search:
 
     def _read(self, commit: str, path: str) -> bytes | None:
         return WholeTree(self.git, commit).read(path)
+
+    def _cures(self, commit: str, paths: Sequence[str], lack: Lack) -> bool:
+        if not lack.taken_from:
+            return self._has(commit, paths, lack.name)
+        source = self._read(commit, paths[0])
+        return lack.name not in lost_names.used_of(lack.taken_from, paths[0], source)
 
     def _has(self, commit: str, paths: Sequence[str], name: str) -> bool:
         contents = (self._read(commit, path) for path in paths)

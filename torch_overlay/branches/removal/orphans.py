@@ -29,7 +29,7 @@ def since(git: Git, start: str) -> list[str]:
         # A quick look, which spares most branches the slow one.
         is_used_at_home |= any(name.encode() in (new or b"") for name in lost)
         is_used_at_home |= any(name in (new or b"") for name in _assigned(old) - _assigned(new))
-        found += lost_names.uses(git, now, path, old, "HEAD")
+        found += [use.text for use in lost_names.uses(git, now, path, old, "HEAD")]
     found += _uses_of_members(git, now, start, members)
     if is_used_at_home:
         found += [lack.text for lack in undefined.names(git, start)]

@@ -140,7 +140,7 @@ def _refuse_to_orphan(work: WorkTree, changes: Changes) -> None:
         old, new = work.read(path) or b"", changes[path] or b""
         undefined = needs.undefined_in(new) - needs.undefined_in(old)
         uses += [f"{path} uses {name}" for name in sorted(undefined)]
-        uses += lost_names.uses(work.repository.git, after, path, old)
+        uses += [use.text for use in lost_names.uses(work.repository.git, after, path, old)]
     if uses:
         raise ConflictError(
             "the checkout's own code uses names that would go with the fixes",

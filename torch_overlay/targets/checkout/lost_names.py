@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from torch_overlay.planning import modules
 from torch_overlay.planning.trees import Tree
@@ -20,23 +21,47 @@ def between(old: bytes | None, new: bytes | None) -> set[str]:
     return set(map(bytes.decode, before - after))
 
 
-def uses(git: Git, now: Tree, home: str, old: bytes | None, *revision: str) -> Iterator[str]:
+class Use(NamedTuple):
+    path: str  # of the file that has it
+    module: str
+    name: str  # empty for the module itself
+    verb: str = "imports"
+
+    @property
+    def text(self) -> str:
+        dotted = self.module.replace("/", ".")
+        if not self.name:
+            return f"{self.path} imports {dotted}, which is gone"
+        return f"{self.path} {self.verb} {self.name}, which went from {dotted}"
+
+
+def uses(git: Git, now: Tree, home: str, old: bytes | None, *revision: str) -> Iterator[Use]:
     """By other files, of what `home` had when it was `old`. See `mentioning` for `revision`."""
-    module = home.removesuffix(".py").removesuffix("/__init__")
-    dotted, new = module.replace("/", "."), now.read(home)
+    module, new = home.removesuffix(".py").removesuffix("/__init__"), now.read(home)
     words = between(old, new) | ({PurePosixPath(module).name} if new is None else set())
-    lost = {word for word in words if not word.startswith("__")}
+    if home.endswith("/__init__.py"):  # which imports names in order to offer them
+        words |= {name for _, name in modules.imports_of(home, old) - modules.imports_of(home, new)}
+    lost = {word for word in words if word and not word.startswith("__")}
     provides = partial(modules.provides, now, is_folder=partial(git_trees.is_folder, git))
+    is_gone = bool(lost) and not provides(module, "")
     for path in mentioning(git, lost, *revision):
-        source = now.read(path) or b""
-        imported = sorted(modules.imports_of(path, source))
-        ours = [(owner, name) for owner, name in imported if module in (owner, f"{owner}/{name}")]
-        for owner, name in ours:
-            if not provides(owner, name):
-                yield f"{path} imports {name or dotted}, which went from {dotted}"
-        for name in sorted(lost & _attributes_of(PurePosixPath(module).name, source)):
-            if ours and not provides(module, name):
-                yield f"{path} uses {name}, which went from {dotted}"
+        used = used_of(module, path, now.read(path))
+        if is_gone and used:
+            yield Use(path, module, "")
+            continue
+        for name in sorted(used & lost):
+            if not provides(module, name):
+                is_imported = (module, name) in modules.imports_of(path, now.read(path))
+                yield Use(path, module, name, "imports" if is_imported else "uses")
+
+
+def used_of(module: str, path: str, source: bytes | None) -> set[str]:
+    """The module's names that a file uses. The empty one is among them if it imports the module."""
+    imported = modules.imports_of(path, source)
+    if not any(module in (owner, f"{owner}/{name}") for owner, name in imported):
+        return set()
+    names = {name for owner, name in imported if owner == module}
+    return {"", *names, *_attributes_of(PurePosixPath(module).name, source or b"")}
 
 
 def mentioning(git: Git, words: set[str], *revision: str) -> list[str]:
