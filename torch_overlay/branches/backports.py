@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from torch_overlay.branches import three_way
+from torch_overlay.branches import rewinding, three_way
 from torch_overlay.branches.branch_work import BranchWork
 from torch_overlay.branches.fix_commits import Committer
 from torch_overlay.branches.outcomes import BranchOutcome, BranchResult
@@ -69,10 +69,19 @@ class Backport(BranchWork[BranchOutcome]):
                 self._stop(scratch, conflicts)
                 return
             self.request = replace(request, takes_off=False)
-        self._put_on(scratch, git)
+            self._spare_skipped(git)
+        vouched: dict[Key, str] = {}  # patches that merged to nothing, and so have no commit
+        self._put_on(scratch, git, vouched)
         if self.outcome.result is not BranchResult.CONFLICT or self.topic.dry_run:
             self._check_names(git)
-            self._finish(git)
+            self._finish(git, self._added(git), vouched)
+
+    def _spare_skipped(self, git: Git) -> None:
+        """No patch goes on top of a fix that was left as it is, unless that fix is in order."""
+        if skipped := self.request.skipped:
+            statuses = self._plan(git.text("rev-parse", "HEAD")).statuses
+            wanting = [status.fix.name for status in statuses if status.is_wanting]
+            self._go_without([name for name in wanting if name in skipped])
 
     def _check_names(self, git: Git) -> None:
         if not history.removals_in(git, *self._unpublished()):
@@ -87,14 +96,13 @@ class Backport(BranchWork[BranchOutcome]):
         for use in uses:
             self.outcome.notes.append(f"{use}: mend that unless the merge or the refresh does")
 
-    def _put_on(self, scratch: Scratch, git: Git) -> None:
+    def _put_on(self, scratch: Scratch, git: Git, vouched: dict[Key, str]) -> None:
         """Commit what the plan holds, and plan again after each merge."""
         outcome, committer = self.outcome, Committer(git, self.branch, self.request.tests)
         planned = self._plan(git.text("rev-parse", "HEAD"))
         self._note_states(planned)
         self._refuse_outdated(planned)
         scratch.include(self._paths(git))
-        vouched: dict[Key, str] = {}  # patches that merged to nothing, and so have no commit
         failed: set[str] = set()
         waiting = list(outcome.statuses)
         while waiting:
@@ -152,21 +160,50 @@ class Backport(BranchWork[BranchOutcome]):
     def _skip(self, git: Git) -> None:
         """Go on without the fix that is in conflict, and without those that require it.
 
-        A fix that was coming off stays as it is.
+        A fix that was coming off stays as it was, and so does what it is built on.
         """
         message = three_way.give_up(git)
         if staying := [name for name, _ in commit_messages.removals_in(message)]:
-            self._adopt(replace(self.request, skipped=[*self.request.skipped, *staying]))
+            self._keep(git, staying)
             return
         names = [name for name, _ in commit_messages.patches_in(message)]
-        for name in names:
-            while name in self._added(git) and name in history.fixes_in(git, "-1", "HEAD"):
-                git.run("reset", "-q", "--hard", "HEAD^")  # an earlier patch of its series
+
+        def is_of_its_series(text: str) -> bool:
+            return any(name in names for name, _ in commit_messages.patches_in(text))
+
+        self.outcome.notes += rewinding.drop(git, self._unpublished(), is_of_its_series)
+        self._go_without(names)
+        self.outcome.changed = self._added(git)
+
+    def _keep(self, git: Git, names: Sequence[str]) -> None:
+        """Undo each removal so far that would not have been made with those fixes staying."""
+        made = git.text("rev-list", *self._unpublished()).split()
+        start = git.text("rev-parse", f"{made[-1]}^" if made else "HEAD")
+        inventory, skipped = Inventory(git, start, self.catalog), self.request.skipped
+
+        def going(kept: Sequence[str]) -> set[str]:
+            pairs = removals.going(inventory, self._reasons, kept)
+            return {name for held, _ in pairs for name in held.names}
+
+        spared = removals.staying_with(inventory, names) & going(skipped)
+        self._add_skipped([*names, *sorted(spared)])
+        still_going = going(self.request.skipped)
+
+        def is_needless(text: str) -> bool:
+            return any(name not in still_going for name, _ in commit_messages.removals_in(text))
+
+        self.outcome.notes += rewinding.drop(git, self._unpublished(), is_needless)
+
+    def _go_without(self, names: Sequence[str]) -> None:
         chosen = [fix.name for fix in self.catalog.with_prerequisites(self._chosen)]
         gone = [fix.name for fix in self.catalog.with_dependants(names) if fix.name in chosen]
         rest = [each for each in chosen if each not in gone]
-        self._adopt(replace(self.request, fixes=rest, skipped=[*self.request.skipped, *gone]))
-        self.outcome.changed = self._added(git)
+        self.request = replace(self.request, fixes=rest)
+        self._add_skipped(gone)
+
+    def _add_skipped(self, names: Sequence[str]) -> None:
+        skipped = list(dict.fromkeys([*self.request.skipped, *names]))
+        self._adopt(replace(self.request, skipped=skipped))
 
     def _describe_stop(self, scratch: Scratch) -> Git:
         git = super()._describe_stop(scratch)

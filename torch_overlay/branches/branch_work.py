@@ -4,20 +4,21 @@ See Note [Progress lives in git].
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
-from torch_overlay.branches import scratches, three_way
+from torch_overlay.branches import final_check, scratches, three_way
 from torch_overlay.branches.outcomes import BranchOutcome, BranchResult
 from torch_overlay.branches.scratches import Request, Scratch
 from torch_overlay.branches.topics import Topic
 from torch_overlay.errors import OverlayError
 from torch_overlay.patchset.catalog import Catalog
+from torch_overlay.planning.patch_stack import Key
 from torch_overlay.planning.trees import version_of
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import history
-from torch_overlay.targets.checkout.git_trees import WholeTree
+from torch_overlay.targets.checkout.git_trees import CommitTree, WholeTree
 
 Outcome = TypeVar("Outcome", bound=BranchOutcome)
 
@@ -118,12 +119,15 @@ class BranchWork(ABC, Generic[Outcome]):
             self._describe_stop(scratch)
             self.outcome.conflicts = conflicts
 
-    def _finish(self, git: Git) -> None:
+    def _finish(self, git: Git, added: Collection[str], vouched: Mapping[Key, str]) -> None:
+        """`added` are the fixes that went on. `vouched` is as for `plan.make`."""
         outcome, unpublished = self.outcome, self._unpublished()
         outcome.commit = git.text("rev-parse", "HEAD")
         outcome.removed = history.removals_in(git, *unpublished)
         outcome.commit_count = int(git.text("rev-list", "--count", *unpublished))
         if outcome.commit_count and outcome.result is not BranchResult.CONFLICT:
+            tree = CommitTree(git, outcome.commit)
+            final_check.require_sound(tree, self.catalog, added, outcome.removed, vouched)
             if not self.topic.dry_run:
                 self.topic.publish(outcome.commit)
                 outcome.topic = self.topic.name

@@ -64,7 +64,7 @@ class Pick(BranchWork[PickOutcome]):
         self._put_back(scratch, git)
         self._note_losses(git)
         outcome.changed = [change.name for change in self._in_state(Progress.PICKED)]
-        self._finish(git)
+        self._finish(git, outcome.put_back, {})
 
     def _pick(self, scratch: Scratch, git: Git, change: Change) -> list[str]:
         """Commit the change, unless the branch has it. Returns the files that stop it."""

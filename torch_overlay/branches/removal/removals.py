@@ -32,11 +32,10 @@ def take_off(
     while True:
         # Again after each round: one fix that came off may uncover another.
         inventory = Inventory(git, git.text("rev-parse", "HEAD"), catalog)
-        reasons = {name: why for name, why in choose(inventory).items() if name not in kept}
         waiting = [
             (held, why)
-            for held, why in inventory.removals(reasons)
-            if (held.commit or held.records) not in tried and not set(kept) & set(held.names)
+            for held, why in going(inventory, choose, kept)
+            if (held.commit or held.records) not in tried
         ]
         if not waiting:
             return []
@@ -53,6 +52,23 @@ def take_off(
                 return conflicts
             if three_way.has_staged(git):
                 committer.commit_or_reset(git, f"the removal of {held.names[0]}", message)
+
+
+def going(inventory: Inventory, choose: Choose, kept: Collection[str]) -> list[tuple[Held, str]]:
+    reasons = {name: why for name, why in choose(inventory).items() if name not in kept}
+    return [pair for pair in inventory.removals(reasons) if set(kept).isdisjoint(pair[0].names)]
+
+
+def staying_with(inventory: Inventory, names: Collection[str]) -> set[str]:
+    """Those fixes, the ones that they are built on, and any that share a commit with one."""
+    staying, catalog = set(names), inventory.catalog
+    while True:
+        more = {name for held in inventory.held if staying & {*held.names} for name in held.names}
+        for name in staying.intersection(catalog.names):
+            more.update(catalog.get(name).requires)
+        if more <= staying:
+            return staying
+        staying |= more
 
 
 def _require_separable(held: Held, why: str) -> None:
