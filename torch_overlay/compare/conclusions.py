@@ -140,6 +140,8 @@ class Inquiry:
         if difference:
             return Conclusion(Effect.CHANGED, _OTHER_VALUES, difference, noise)
         if noise.largest:
+            if once := differences.outlier(stocks, patcheds, noise):
+                return Conclusion(Effect.INCONCLUSIVE, f"{_OTHER_VALUES}, {_AGAIN}", once, noise)
             reason = "the two differ no more than runs on stock torch do"
             return Conclusion(Effect.SAME, reason, None, noise)
         # Only the patched side has varied, which a fix may have brought about.

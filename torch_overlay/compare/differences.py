@@ -157,11 +157,26 @@ def first(one: Trial, other: Trial, beyond: Noise | None = None) -> Difference |
 
 def lasting(ones: Sequence[Trial], others: Sequence[Trial], beyond: Noise) -> Difference | None:
     """The first that shows in the same place between every two runs of the two sides."""
+    return next(iter(_in_every_pair(ones, others, beyond)), None)
+
+
+def _in_every_pair(
+    ones: Sequence[Trial], others: Sequence[Trial], beyond: Noise
+) -> list[Difference]:
     found, *repeats = ([*every(one, other, beyond)] for one in ones for other in others)
     for repeat in repeats:
         places = {replace(difference, relative=None) for difference in repeat}
         found = [each for each in found if replace(each, relative=None) in places]
-    return found[0] if found else None
+    return found
+
+
+def outlier(ones: Sequence[Trial], others: Sequence[Trial], beyond: Noise) -> Difference | None:
+    """The first by which a single one of the others is far from all the ones, as after a race."""
+    for other in others:
+        for difference in _in_every_pair(ones, [other], beyond):
+            if difference.relative is None or difference.relative > LOUDEST:
+                return difference
+    return None
 
 
 def in_order(spots: dict[Spot, Summary]) -> list[Spot]:

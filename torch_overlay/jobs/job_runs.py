@@ -42,6 +42,8 @@ _GRACE = 5  # seconds for a rank that takes no steps, once the others have waite
 _LEAST_PATIENCE = 30  # seconds
 _ECHO = re.compile(r"Connection (closed|reset) by peer|ChildFailedError|ProcessRaisedException")
 _ENDED, _ELSEWHERE = "exit status 0", "it failed on another node"
+_LOST_A_RANK = "a rank failed before it took a step"
+_RESTARTED = "a rank failed, and torchrun started the job again"
 _NO_STEP = "it took no step"
 _PARTED = "its ranks were about to enter different collectives"
 _RACE = re.compile(rb"torch-overlay: (?:rank (\d+)|the job) is stopped by a (race.*)")
@@ -200,9 +202,13 @@ class Launcher:
                 told, is_planned = step, orders.goal == settings.STEPS and step <= orders.steps
                 console.note(f"{run.title}: step {step}" + f" of {orders.steps}" * is_planned)
             silence = time.monotonic() - heard_at
+            if trials.names_in(folder, "restarted"):
+                return _RESTARTED
             if done and {(numbers[0],) for numbers in steps} <= done:
-                if set(trials.names_in(folder, "start")) <= done or silence > _GRACE:
+                if set(trials.names_in(folder, "start")) <= done:
                     return ""
+                if status is not None or silence > _GRACE:
+                    return _LOST_A_RANK if status or _has_lost_a_rank(folder) else ""
             elif status is not None:
                 return f"exit status {status}"
             elif silence > run.patience:
@@ -241,6 +247,15 @@ class Launcher:
                     "Pass the interpreter that the job uses, as in --python /path/to/python.",
                 )
             return
+
+
+def _has_lost_a_rank(folder: Path) -> bool:
+    """One that is not done, such as a rank that only serves a model. A pipe hides the status."""
+    records = trials.collect(folder, ())
+    for (rank,), start in trials.of_kind(records, "start"):
+        if f"done-{rank}" not in records and f"crashed-{start['pid']}" in records:
+            return True
+    return False
 
 
 def _refuse_if_asked(folder: Path) -> None:
@@ -289,7 +304,8 @@ def _failure(trial: Trial, orders: Orders, ending: str, error: LogEntry | None) 
     if has_steps and trial.is_done and not trial.idle and ending.startswith("exit"):
         return ""
     if ending != _ENDED:
-        return error.headline if error and ending.startswith("exit") else ending
+        is_a_crash = ending.startswith("exit") or ending in (_LOST_A_RANK, _RESTARTED)
+        return error.headline if error and is_a_crash else ending
     shortfall = _shortfall(trial, orders)
     if not error:
         return shortfall

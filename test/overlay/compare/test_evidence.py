@@ -78,6 +78,21 @@ def test_the_optimizer_of_a_rank_that_takes_no_step_is_named(single):
     assert found["not_reached"][3:] == ["optimizer SGD of rank 1, which took no step"]
 
 
+def test_a_crash_of_a_rank_without_an_optimizer_fails_the_run(compare, factor):
+    command = ["python", SINGLE, "one_rank_serves"]
+    found = compare(*factor, "--", *command, python=envs.ensure("1.12.1"))
+    assert (found["verdict"], found["culprits"]) == ("mended", ["factor"])
+    assert found["runs"][0]["error"] == "AssertionError: it cannot serve"
+
+
+def test_a_run_that_torchrun_restarts_has_failed(compare, factor):
+    command = ["python", "-m", "torch.distributed.run", "--max_restarts=3"]
+    command += ["--monitor_interval=0.1", "--master_addr=127.0.0.1", "--master_port=0"]
+    found = compare(*factor, "--", *command, SINGLE, "restarts", python=envs.ensure("1.12.1"))
+    assert (found["verdict"], found["culprits"]) == ("mended", ["factor"])
+    assert found["runs"][0]["error"] == "AssertionError: it fails once"
+
+
 def test_ranks_with_uneven_epochs_get_across_a_save(single):
     sandboxes.require()
     found = single("uneven_epochs", "--resume", "--timeout", 30)

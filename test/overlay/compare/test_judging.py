@@ -58,6 +58,18 @@ def test_noise_is_no_change_and_hides_no_fault(noise):
         assert (found.difference.step, found.difference.parameter) == (2, "layer7")
 
 
+@pytest.mark.parametrize("size", [math.nan, 0.5])
+def test_a_fault_that_moves_between_runs_is_not_taken_for_noise(size):
+    def job(number, fixes):
+        found, spot = trial(number, 1e-6), Spot(3, "gradient", 0, f"layer{number}")
+        if fixes:
+            found.tensors[spot] = found.tensors[spot]._replace(first=size)
+        return found
+
+    found, runs = verdict(job)
+    assert found.effect == "inconclusive" and found.difference.step == 3, runs
+
+
 @pytest.mark.parametrize(
     ("off", "which", "effect"),
     [(1e-5, "uvw", "same"), (3e-4, "w", "same"), (3e-4, "vw", "changed")],

@@ -65,7 +65,9 @@ class Recording:
     def install(self) -> None:
         if "RANK" in os.environ:
             world = int(os.environ.get("WORLD_SIZE") or 1)
-            self.orders.write(f"start-{self.rank}", {"world": world})
+            self.orders.write(f"start-{self.rank}", {"world": world, "pid": os.getpid()})
+        if os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0" and not self.orders.checks:
+            self.orders.write(f"restarted-{self.rank}", {})
         import_hooks.after_call(torch.optim.Optimizer, "add_param_group", self._adopt)
         if not self.orders.checks:
             import_hooks.after_call(torch.optim.Optimizer, "__setstate__", self._note_a_copy)
@@ -105,7 +107,8 @@ class Recording:
             store = store.underlying_store
         # A job that is cut short leaves its file store, which would mislead the next run.
         file = os.path.realpath(store.path) if hasattr(store, "path") else None
-        self.orders.write(f"start-{self.rank}", {"world": dist.get_world_size(), "store": file})
+        start = {"world": dist.get_world_size(), "store": file, "pid": os.getpid()}
+        self.orders.write(f"start-{self.rank}", start)
         self.idle.note_the_kinds(self.rank)
 
     def _adopt(self, result: Any, optimizer: Any, param_group: Any) -> None:

@@ -395,6 +395,27 @@ def one_rank_never_steps():
             step()
 
 
+def one_rank_serves():
+    """The second rank has no optimizer, and on stock torch fails after the first has its steps."""
+    store, rank = f"file://{os.path.abspath(f'store-{os.getpid()}')}", int(os.fork() == 0)
+    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=2)
+    if rank:
+        time.sleep(0.7)
+        assert factor() == 2, "it cannot serve"
+        return
+    *_, step = trainer()
+    while True:
+        step()
+
+
+def restarts():
+    """On stock torch it fails once, after a step."""
+    *_, step = trainer()
+    while True:
+        step()
+        assert factor() == 2 or os.environ["TORCHELASTIC_RESTART_COUNT"] != "0", "it fails once"
+
+
 def uneven_epochs():
     """The first rank has five batches and the second has two. The first saves after each epoch."""
     store, rank = f"file://{os.path.abspath(f'store-{os.getpid()}')}", int(os.fork() == 0)
