@@ -10,7 +10,15 @@ from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import withdrawn
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.fixes import Fix, Variant
-from torch_overlay.planning import code, detection, disabled_lines, faulty_code, needs, revisions
+from torch_overlay.planning import (
+    code,
+    detection,
+    disabled_lines,
+    faulty_code,
+    members,
+    needs,
+    revisions,
+)
 from torch_overlay.planning.file_patcher import Misfit, plain
 from torch_overlay.planning.names import left_over
 from torch_overlay.planning.patch_stack import Key, PatchStack, peel, preferred, stacked
@@ -226,6 +234,8 @@ class _Planner:
             if not diff.path.endswith(".py") or is_stock(patched.read(diff.path)):
                 continue
             if lack := needs.lost_import(patched, diff):
+                return lack
+            if lack := members.lost(patched, self.bare, diff, self.version):
                 return lack
             if is_proven and is_stock(self.bare.read(diff.path)):
                 continue  # parsing every file would double the time of `status`
