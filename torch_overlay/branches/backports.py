@@ -86,15 +86,11 @@ class Backport(BranchWork[BranchOutcome]):
     def _check_names(self, git: Git) -> None:
         if not history.removals_in(git, *self._unpublished()):
             return
-        uses = orphans.since(git, self.branch.commit)
-        if uses and not self.request.merging:
-            raise ConflictError(
-                "the branch's own code uses what came with a fix that is to come off",
-                *uses,
-                "Nothing was changed. Mend that code first, or keep the fix with --fix.",
-            )
-        for use in uses:
-            self.outcome.notes.append(f"{use}: mend that unless the merge or the refresh does")
+        name, commit = self.request.merging or ("", "")
+        way_out = "Nothing was changed. Mend that code first"
+        way_out += f": {name} does not bring it back." if name else ", or keep the fix with --fix."
+        for use in orphans.require_none(git, self.branch.commit, way_out, commit):
+            self.outcome.notes.append(f"{use}: the merge of {name} brings it back")
 
     def _put_on(self, scratch: Scratch, git: Git, vouched: dict[Key, str]) -> None:
         """Commit what the plan holds, and plan again after each merge."""

@@ -6,6 +6,7 @@ from torch_overlay.branches.removal.inventory import Inventory
 from torch_overlay.errors import ConflictError
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.planning.patch_stack import Key
+from torch_overlay.planning.plan import State
 from torch_overlay.targets.checkout import history
 from torch_overlay.targets.checkout.git_trees import CommitTree
 
@@ -26,6 +27,18 @@ def require_sound(
             *dict.fromkeys(faults),
             "No branch was changed. Mend that, or leave the fix out.",
         )
+
+
+def broken(
+    before: CommitTree, after: CommitTree, catalog: Catalog, removed: Collection[str]
+) -> Iterator[str]:
+    """A line for each fix that was whole, was not taken off, and is whole no longer."""
+    statuses = history.plan_for(before, catalog, catalog.fixes).statuses
+    whole = [s.fix for s in statuses if s.state is State.APPLIED and s.fix.name not in removed]
+    for status in history.plan_for(after, catalog, whole).statuses if whole else ():
+        if status.is_wanting and status.fix in whole:
+            detail = status.detail or "its lines are gone"
+            yield f"this breaks {status.fix.name}, so `status --check` will fail: {detail}"
 
 
 def _of_added(

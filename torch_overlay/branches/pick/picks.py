@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 
-from torch_overlay.branches import entries, moves, three_way, undefined
+from torch_overlay.branches import entries, final_check, moves, three_way, undefined
 from torch_overlay.branches.branch_work import BranchWork
 from torch_overlay.branches.entries import Entries
 from torch_overlay.branches.fix_commits import Committer
@@ -62,7 +62,8 @@ class Pick(BranchWork[PickOutcome]):
                     scratch.fill()
                 return
         self._put_back(scratch, git)
-        self._note_losses(git)
+        self._check_losses(git)
+        self._note_broken_fixes(git)
         outcome.changed = [change.name for change in self._in_state(Progress.PICKED)]
         self._finish(git, outcome.put_back, {})
 
@@ -108,7 +109,7 @@ class Pick(BranchWork[PickOutcome]):
             self._drop(git, change)
             self.outcome.notes.append(f"{change.name} is skipped: -X left nothing of it")
 
-    def _note_losses(self, git: Git) -> None:
+    def _check_losses(self, git: Git) -> None:
         """What the branch is left without, now that our backports have given way."""
         picked = self._in_state(Progress.PICKED)
         messages = "\n".join(about(git, change.source, "%B") for change in picked)
@@ -121,7 +122,14 @@ class Pick(BranchWork[PickOutcome]):
                     "so the branch has neither. `backport` puts ours back"
                 )
         if replacing:
-            self.outcome.notes += orphans.since(git, self._first_commit)
+            way_out = "No branch was changed. Mend that code first: upstream's version lacks it."
+            orphans.require_none(git, self._first_commit, way_out)
+
+    def _note_broken_fixes(self, git: Git) -> None:
+        if self._in_state(Progress.PICKED):
+            before, after = (CommitTree(git, c) for c in (self._first_commit, head_of(git).commit))
+            removed = history.removals_in(git, *self._unpublished())
+            self.outcome.notes += final_check.broken(before, after, self.catalog, removed)
 
     def _make_way(
         self, scratch: Scratch, git: Git, change: Change, base: Entries, new: Entries

@@ -3,9 +3,12 @@
 import ast
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from torch_overlay.branches import undefined
+from torch_overlay.errors import ConflictError
 from torch_overlay.planning import code, modules
+from torch_overlay.planning.trees import Tree
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import ledger, lost_names
 from torch_overlay.targets.checkout.git_trees import WholeTree, head_of
@@ -14,25 +17,47 @@ _ATTRIBUTE = re.compile(rb"^ +self\.(\w+)(?:: [^=\n]+)? = ", re.M)
 _LOCAL = re.compile(rb"^ +(\w+)(?:: [^=\n]+)? = ", re.M)
 
 
-def since(git: Git, start: str) -> list[str]:
-    """A line for each use that worked at that commit, and does not in HEAD."""
+class _Orphan(NamedTuple):
+    text: str
+    is_coming_back: bool
+
+
+def require_none(git: Git, start: str, way_out: str, merging: str = "") -> list[str]:
+    """Refuses, but for the uses that a merge of the commit `merging` cures. Returns those."""
+    found = _since(git, start, WholeTree(git, merging) if merging else head_of(git))
+    if lasting := [each.text for each in found if not (merging and each.is_coming_back)]:
+        raise ConflictError(
+            "the branch's own code uses what came with a fix that is to come off", *lasting, way_out
+        )
+    return [each.text for each in found]
+
+
+def _since(git: Git, start: str, coming: Tree) -> list[_Orphan]:
+    """Each use that worked at that commit, and does not in HEAD."""
     before, now = WholeTree(git, start), head_of(git)
-    found: list[str] = []
+    found: list[_Orphan] = []
     is_used_at_home = False
     members: set[bytes] = set()
+    returning: set[bytes] = set()
     for path in git.fields("diff-tree", "-r", "-z", "--name-only", start, "HEAD", "--", "torch"):
         old, new = before.read(path), now.read(path)
         if old is None or not path.endswith(".py"):
             continue
         lost = lost_names.between(old, new)
-        members |= _members(old) - _members(new)
+        if gone := _members(old) - _members(new):
+            members |= gone
+            returning |= gone & _members(coming.read(path))
         # A quick look, which spares most branches the slow one.
         is_used_at_home |= any(name.encode() in (new or b"") for name in lost)
         is_used_at_home |= any(name in (new or b"") for name in _assigned(old) - _assigned(new))
-        found += [use.text for use in lost_names.uses(git, now, path, old, "HEAD")]
-    found += _uses_of_members(git, now, start, members)
+        for use in lost_names.uses(git, now, path, old, "HEAD"):
+            found.append(_Orphan(use.text, modules.provides(coming, use.module, use.name)))
+    for name, text in _uses_of_members(git, now, start, members):
+        found.append(_Orphan(text, name in returning))
     if is_used_at_home:
-        found += [lack.text for lack in undefined.names(git, start)]
+        for lack in undefined.names(git, start):
+            is_bound = bool(lack.name) and modules.binds(coming.read(lack.path) or b"", lack.name)
+            found.append(_Orphan(lack.text, is_bound))
     return list(dict.fromkeys(found))
 
 
@@ -62,7 +87,9 @@ def _was_in_use(git: Git, start: str, name: bytes) -> bool:
     )
 
 
-def _uses_of_members(git: Git, now: WholeTree, start: str, lost: set[bytes]) -> Iterator[str]:
+def _uses_of_members(
+    git: Git, now: WholeTree, start: str, lost: set[bytes]
+) -> Iterator[tuple[bytes, str]]:
     """A call does not name its class, so only a name that all of torch has lost counts."""
     paths = lost_names.mentioning(git, set(map(bytes.decode, lost)), "HEAD")
     sources = {p: code.only(now.read(p) or b"") for p in paths if p.startswith("torch/")}
@@ -73,4 +100,4 @@ def _uses_of_members(git: Git, now: WholeTree, start: str, lost: set[bytes]) -> 
             continue
         if not _was_in_use(git, start, name):
             for path in users:
-                yield f"{path} uses .{name.decode()}, which no class has any more"
+                yield name, f"{path} uses .{name.decode()}, which no class has any more"
