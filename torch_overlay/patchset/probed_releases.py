@@ -184,7 +184,7 @@ UNMENDED: dict[str, str] = {
         17eb47da a6c4c13e e741af33
     """,
     "fsdp2-pending-all-gather": """
-        479d51da b1fb8006
+        1fac9d33 e9ca4cef
     """,
     "fsdp2-recompute-casts": """
         58cdc839 666fe8af 72ead745 7f7c7920 98c0c137 ac4204b5
