@@ -146,6 +146,8 @@ def why_not_comparable(resumed: Trial, whole: Trial) -> str:
     """Both must have recorded a step after the save, and a run records none on its way to one."""
     if resumed.is_uneven or whole.is_uneven:
         return "the ranks take different numbers of steps, so the two runs' steps cannot be paired"
+    if resumed.saves_late:
+        return "the job saves on another thread, so it is not known which step it saved"
     save = resumed.saved_after or 0
     has_shared_step = any(spot.step > save and spot in whole.tensors for spot in resumed.tensors)
     if has_shared_step and (whole.saved_after or 0) <= save:

@@ -66,6 +66,7 @@ class Trial:
     idle: tuple[str, ...] = ()  # optimizers that never trained, in words
     saved_after: int | None = None  # the step that its first save followed
     saved_to: str = ""
+    saves_late: bool = False  # on another thread, so the save may be of an earlier step
     saved_weights: dict[tuple[int, str], Summary] = field(default_factory=dict)  # of its savers
     is_resumed: bool = False  # the steps after that save are those of a second start
     notes: tuple[Note, ...] = ()
@@ -166,6 +167,7 @@ def read(records: Records, label: str, fixes: tuple[str, ...]) -> Trial:
         idle=_idle_optimizers(records) + _of_idle_ranks(records, stepping),
         saved_after=saves[0][0] if saves else None,
         saved_to=saves[0][1] if saves else "",
+        saves_late=any(save["is_late"] for _, save in of_kind(records, "save")),
         saved_weights=_saved_weights(records, saves[0][0]) if saves else {},
         notes=tuple(Note(**note) for _, note in of_kind(records, "note")),
         is_done=stepping <= done,

@@ -99,6 +99,12 @@ def test_ranks_with_uneven_epochs_get_across_a_save(single):
     assert found["verdict"] == "same" and "different numbers of steps" in json.dumps(found)
 
 
+def test_a_save_on_another_thread_is_not_taken_for_a_broken_resume(single):
+    sandboxes.require()
+    found = single("saves_on_a_thread", "--resume")
+    assert found["verdict"] == "same" and "saves on another thread" in json.dumps(found)
+
+
 def test_a_crash_between_the_last_steps_of_two_optimizers(single):
     found = single("crash_between_optimizers")
     assert [run["error"] for run in found["runs"]] == ["ValueError: in the last step"] * 2

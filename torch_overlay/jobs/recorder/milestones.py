@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -106,7 +107,7 @@ class Milestones:
         held = self.held()
         if held is not None and not self.has_saved:
             self.has_saved = True  # each saver tells of its first, since their counts may differ
-            save = {"step": self.step(), "path": str(path), **held}
+            save = {"step": self.step(), "path": str(path), "is_late": _may_be_late(), **held}
             self.orders.write(f"save-{os.getpid()}", save)
             self.orders.write("saved", {})
         self._reach("save")
@@ -128,6 +129,13 @@ class Milestones:
             return train(trainer, checkpoint, *args, **kw)
 
         module.Trainer.train = resumed
+
+
+def _may_be_late() -> bool:
+    """Whether the job's own thread writes a copy, which it may have taken some steps ago."""
+    if threading.current_thread() is threading.main_thread():
+        return False
+    return not any(callers.is_in(frame, "distributed/checkpoint/") for frame in callers.frames())
 
 
 def _holds_training_state(content: Any, endings: set[str], depth: int) -> bool:

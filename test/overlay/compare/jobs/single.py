@@ -6,6 +6,7 @@ import logging
 import os
 import signal
 import sys
+import threading
 import time
 
 import torch
@@ -414,6 +415,23 @@ def restarts():
     while True:
         step()
         assert factor() == 2 or os.environ["TORCHELASTIC_RESTART_COUNT"] != "0", "it fails once"
+
+
+def saves_on_a_thread():
+    """Each save is written only after the next step, as a slow disk would have it."""
+    torch.manual_seed(0)
+    model, optimizer, step = trainer()
+    optimizer.param_groups[0]["lr"] = 1e-3
+    if os.path.exists("latest.pt"):
+        model.load_state_dict(torch.load("latest.pt"))
+    while True:
+        step()
+        writer = threading.Thread(
+            target=torch.save, args=(copy.deepcopy(model.state_dict()), "latest.pt")
+        )
+        step()
+        writer.start()
+        writer.join()
 
 
 def uneven_epochs():
