@@ -51,9 +51,9 @@ def changed(text, *edits):
     return text
 
 
-def fix(name, *edits, base=STOCK, **more):
+def fix(name, *edits, base=STOCK, own=True, **more):
     diffs = mailbox.compare({PATH: base.encode()}, {PATH: changed(base, *edits).encode()})
-    return Fix(name, series=((Variant("local", name.encode(), diffs),),), **more)
+    return Fix(name, series=((Variant("local", name.encode(), diffs),),), own=own, **more)
 
 
 def merged(*fixes, stock=STOCK):

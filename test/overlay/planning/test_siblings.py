@@ -33,7 +33,7 @@ def written_by(command, old, new, folder):
         (folder / side / PATH).write_text(text)
     done = subprocess.run([*command, f"a/{PATH}", f"b/{PATH}"], cwd=folder, capture_output=True)
     (commit,) = patch_parser.parse(done.stdout)
-    return Fix("mine", series=((Variant("local", *commit),),))
+    return Fix("mine", series=((Variant("local", *commit),),), own=True)
 
 
 @pytest.mark.parametrize("edited", ["forked(4)", "forked(3)"])
