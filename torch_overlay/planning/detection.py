@@ -9,6 +9,7 @@ from torch_overlay.patchset.fixes import Probe, Variant
 from torch_overlay.planning import code, hunk_search, imports, kept_lines, sites
 from torch_overlay.planning.file_patcher import plain
 from torch_overlay.planning.sites import Form, Site, literal, squeezed
+from torch_overlay.planning.stock import is_stock
 from torch_overlay.planning.trees import Tree
 
 _LANDMARK = re.compile(rb"(?!.*import )[^#]*[(=].{8}")  # imports come and go by their meaning
@@ -80,7 +81,8 @@ def _landmark_in(lines: tuple[bytes, ...]) -> bytes:
 
 def has_lines_of(tree: Tree, variant: Variant) -> bool:
     """Whether every edit is there to the letter, though the code around it has changed."""
-    return may_have(tree, variant) and _has_all(tree, variant, literal)
+    is_alike = may_have(tree, variant) and _has_all(tree, variant, literal)
+    return is_alike and not _has_other_statements(tree, variant)
 
 
 def has_code_of(tree: Tree, variant: Variant, later: Sequence[Variant] = ()) -> bool:
@@ -88,7 +90,13 @@ def has_code_of(tree: Tree, variant: Variant, later: Sequence[Variant] = ()) -> 
 
     `later` are patches on top of it that the tree has. What they rewrite is not looked for.
     """
-    return _has_all(tree, variant, squeezed, later)
+    is_alike = _has_all(tree, variant, squeezed, later)
+    return is_alike and not _has_other_statements(tree, variant, later)
+
+
+def has_only_looks_of(tree: Tree, variant: Variant) -> bool:
+    """Whether the words of every edit are there, and some are nested or continued otherwise."""
+    return _has_all(tree, variant, squeezed) and _has_other_statements(tree, variant)
 
 
 def has_hunks_of(tree: Tree, variant: Variant) -> bool:
@@ -211,6 +219,21 @@ def _has_all(tree: Tree, variant: Variant, form: Form, later: Sequence[Variant] 
         elif site.changes_code and site.is_unmade():  # such as an indent
             return False
     return adds_code
+
+
+def _has_other_statements(tree: Tree, variant: Variant, later: Sequence[Variant] = ()) -> bool:
+    for diff in variant.diffs:
+        content = tree.read(diff.path)
+        if not content or not diff.path.endswith(".py") or is_stock(content):
+            continue
+        text = plain(content)
+        for hunk in (hunk for hunk in diff.hunks if hunk.after not in text):
+            from torch_overlay.planning import nesting  # most runs have no need of a tokenizer
+
+            for site in sites.of_hunk(text, hunk):
+                if not nesting.is_as_written(site) and not _is_rewritten(site, later):
+                    return True
+    return False
 
 
 def _is_rewritten(site: Site, later: Sequence[Variant]) -> bool:

@@ -122,7 +122,8 @@ class Remnants:
         if not fix.upstream and not fix.picked and detection.is_mostly_made(self._tree, variant):
             return True
         is_upstreams = fix.own and bool(fix.upstream or fix.picked)
-        return not is_upstreams and detection.is_mostly_there(self._tree, variant)
+        signs = (detection.is_mostly_there, detection.has_only_looks_of)
+        return not is_upstreams and any(sign(self._tree, variant) for sign in signs)
 
     def _with_all_code(self, patch: Sequence[Variant], later: Sequence[Variant]) -> Variant | None:
         variants = patch_stack.preferred(tuple(patch), self._version)

@@ -52,7 +52,7 @@ def drops_an_edit(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> bool:
     wanted: Counter[bytes] = Counter()
     for edit in diff.edits:
         wanted.update(_balance(edit.old, edit.new))
-    made = _balance(old, new)
+    path, made = diff.path, _balance(old, new)
     for hunk in diff.hunks:
         for edit, undoing in zip(hunk.edits, hunk.reversed.edits, strict=True):
             if imports.of_edit(edit) or squeezed(edit.old) == squeezed(edit.new):
@@ -66,11 +66,23 @@ def drops_an_edit(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> bool:
             before, after, today = (_part(text, scope) for text in (old, new, now))
             if not today or _is_made(sites.Site(today, hunk, edit, undoing), is_move):
                 continue
-            changed = [line for line, count in _balance(before, after).items() if count]
-            is_adapted = any(made[line] and line not in wanted for line in changed)
-            if not is_adapted:
+            others = (e for d in mailbox.compare({path: before}, {path: after}) for e in d.edits)
+            near = (other for other in others if _is_at_the_place_of(other, edit))
+            added = (line for other in near for line in _code_lines(other.new))
+            if not any(made[line] > 0 and line not in wanted for line in added):
                 return True
     return False
+
+
+def _is_at_the_place_of(other: Edit, edit: Edit) -> bool:
+    """Whether it has the same neighbour on one side, or replaces a line of that place."""
+    ours, theirs = (list(map(squeezed, sites.nearest_context(each))) for each in (edit, other))
+    pairs = zip(ours, theirs, strict=True)
+    if ours == theirs or any(a == b and len(a) >= _SHORTEST_ANCHOR for a, b in pairs):
+        return True
+    place = {*ours, *map(squeezed, _code_lines(edit.old))}
+    replaced = map(squeezed, _code_lines(other.old))
+    return any(line in place and len(line) >= _SHORTEST_ANCHOR for line in replaced)
 
 
 def _is_made(site: sites.Site, is_move: bool) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 from torch_overlay.patchset import commit_messages, mailbox
 from torch_overlay.patchset.catalog import Catalog
 from torch_overlay.patchset.commit_messages import REMOVAL_TRAILER, REVERTS, Record
-from torch_overlay.patchset.diffs import Edit, FileDiff, is_torch_path
+from torch_overlay.patchset.diffs import Edit, FileDiff, Hunk, is_torch_path
 from torch_overlay.patchset.fixes import TRAILER, Variant
 from torch_overlay.planning import (
     code,
@@ -20,6 +20,7 @@ from torch_overlay.planning import (
     kept_lines,
     other_releases,
     patch_stack,
+    statements,
 )
 from torch_overlay.planning.trees import Changes, Tree, version_of
 from torch_overlay.system.git import Git
@@ -63,7 +64,7 @@ class Delta:
             now, then = tree.read(diff.path), self.new[diff.path]
             if (now is None) != (then is None):
                 return False
-            for edit in _lost_edits(diff, then or b"", now or b""):
+            for edit in _lost_edits(diff, then or b"", now or b"", later):
                 if not any(change.reaches(diff.path, edit) for change in later):
                     return False
         return True
@@ -77,6 +78,11 @@ class Delta:
             if not diff.creates and edit_places.drops_an_edit(diff, *texts):
                 return True
         return False
+
+    def rewritten(self, path: str) -> set[statements.Meaning]:
+        """The statements that it changes, or puts under others."""
+        old, new = (file_patcher.plain(side.get(path) or b"") for side in (self.old, self.new))
+        return statements.all_lost(old, new)
 
     def reaches(self, path: str, edit: Edit) -> bool:
         """Whether this change was made among the lines of that earlier edit."""
@@ -266,7 +272,7 @@ def _contents(git: Git, blobs: Sequence[str]) -> dict[str, bytes]:
     return contents
 
 
-def _lost_edits(diff: FileDiff, then: bytes, now: bytes) -> Iterator[Edit]:
+def _lost_edits(diff: FileDiff, then: bytes, now: bytes, later: Sequence[Delta]) -> Iterator[Edit]:
     if then == now:
         return
     then, now = file_patcher.plain(then), file_patcher.plain(now)
@@ -276,6 +282,15 @@ def _lost_edits(diff: FileDiff, then: bytes, now: bytes) -> Iterator[Edit]:
             is_back = kept_lines.are_in(now, hunk, edit, then)
             if not is_placed or is_back or not is_kept(edit, then, now):
                 yield edit
+            elif diff.path.endswith(".py"):
+                lost = statements.lost(then, now, _new_lines(hunk, undoing))
+                if lost and lost.difference(*(each.rewritten(diff.path) for each in later)):
+                    yield edit
+
+
+def _new_lines(hunk: Hunk, undoing: Edit) -> range:
+    start = hunk.new_start - 1 + len(undoing.above)
+    return range(start, start + undoing.old.count(b"\n"))
 
 
 _squeezed = lru_cache(maxsize=128)(code.squeezed)

@@ -1,0 +1,75 @@
+"""Whether an edit's lines are still the same statements, under the same enclosing ones.
+
+Lines that look alike may have been put under `if False:`, or have gained an `or True`.
+"""
+
+import ast
+import copy
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from torch_overlay.planning import code
+
+_BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+Meaning = tuple[str, ...]  # the heads that enclose a statement in its function, then its own
+
+
+class Statement(NamedTuple):
+    lines: range  # from 0, and without its blocks
+    meaning: Meaning
+
+
+def lost(then: bytes, now: bytes, lines: range) -> set[Meaning]:
+    """The statements on these lines of `then`, of which `now` has fewer."""
+    own = (each for each in _in_file(then) if any(number in lines for number in each.lines))
+    return {each.meaning for each in own} & all_lost(then, now)
+
+
+@lru_cache(maxsize=64)
+def all_lost(then: bytes, now: bytes) -> set[Meaning]:
+    before, after = (Counter(each.meaning for each in _in_file(text)) for text in (then, now))
+    return set(before - after)
+
+
+@lru_cache(maxsize=64)
+def _in_file(source: bytes) -> tuple[Statement, ...]:
+    """None are known in a file that this Python cannot read."""
+    if code.syntax_error(source):
+        return ()
+    return tuple(each for node in ast.parse(source).body for each in _in_node(node, ()))
+
+
+def _in_node(node: ast.AST, chain: Meaning) -> Iterator[Statement]:
+    is_prose = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    if is_prose or isinstance(node, ast.Import | ast.ImportFrom):  # those go by their bindings
+        return
+    head = copy.copy(node)
+    blocks = {name: getattr(node, name) for name in _BLOCKS if hasattr(node, name)}
+    for name in blocks:
+        setattr(head, name, [])
+    dump = ast.dump(head)
+    yield Statement(_lines_of(head, has_blocks=bool(blocks)), (*chain, dump))
+    for name, block in blocks.items():
+        if isinstance(node, _DEFINITIONS):
+            inner: Meaning = ()
+        else:
+            inner = chain if _only_wraps(head) else (*chain, f"{name} of {dump}")
+        for child in block:
+            yield from _in_node(child, inner)
+
+
+def _only_wraps(head: ast.AST) -> bool:
+    """The body of a `with` always runs, as under a profiler's. But `suppress` is a `try`."""
+    return isinstance(head, ast.With) and "suppress" not in ast.dump(head)
+
+
+def _lines_of(head: ast.AST, *, has_blocks: bool) -> range:
+    placed = [vars(node) for node in ast.walk(head) if hasattr(node, "lineno")]
+    inner = placed[1:] if has_blocks else placed
+    first = min(each["lineno"] for each in placed)
+    last = max([placed[0]["lineno"], *(each["end_lineno"] for each in inner)])
+    return range(first - 1, last)
