@@ -36,9 +36,10 @@ def is_as_written(site: Site) -> bool:
         end = start + len(new)
         own = [line for line in lines if line.start < end and start < line.end]
         before, after = text[own[0].start : start], text[end : own[-1].end]
-        begins_alike = _agree(before[::-1], squeezed(above)[::-1])
+        is_folded = before == b"el" and squeezed(above).endswith(b"else:")  # into an `elif`
+        begins_alike = is_folded or _agree(before[::-1], squeezed(above)[::-1])
         is_whole = begins_alike and _agree(after, squeezed(below))
-        if is_whole and _is_as_deep(site.edit.new, start, own):
+        if is_whole and _is_as_deep(site.edit.new, start, own, _LEVEL * is_folded):
             heads = _heads_above(above, site.edit.new)
             if all(head in own[0].enclosing + before for head in heads):
                 return True
@@ -50,11 +51,11 @@ def _agree(found: bytes, context: bytes) -> bool:
     return context.startswith(found) or found.startswith(context)
 
 
-def _is_as_deep(new: bytes, offset: int, own: Sequence[_Line]) -> bool:
+def _is_as_deep(new: bytes, offset: int, own: Sequence[_Line], shift: int) -> bool:
     indents = {line.start: line.indents for line in own}
     for row in split_lines(code.only(new)):
         words = code.squeezed(row)
-        if words and offset in indents and code.indent(row) not in indents[offset]:
+        if words and offset in indents and code.indent(row) - shift not in indents[offset]:
             return False
         offset += len(words)
     return True
