@@ -172,14 +172,14 @@ def test_a_conflict_stops_and_its_resolution_is_carried_on(author, mine):
 
 def test_fixes_built_on_a_changed_one_follow(author, mine):
     author.describe("later", requires=["mine"])
-    author.write("later", MINE, MINE + "        output = later(output)\n")
+    author.write("later", MINE, MINE + "        output = list(output)\n")
     mine.change(STATE, "if output is None", "if output is ...")
     assert [f["name"] for f in mine.save("--json").json["fixes"] if f["changed"]] == [
         "mine",
         "later",
     ]
     for release in SOME:
-        assert "is ...:\n            return output\n        output = later(" in author.patched(
+        assert "is ...:\n            return output\n        output = list(" in author.patched(
             release
         )
 
