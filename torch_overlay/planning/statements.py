@@ -21,12 +21,24 @@ Meaning = tuple[str, ...]  # the heads that enclose a statement in its function,
 class Statement(NamedTuple):
     lines: range  # from 0, and without its blocks
     meaning: Meaning
+    home: str  # its function or class, as in `.Class.method`
 
 
 def lost(then: bytes, now: bytes, lines: range) -> set[Meaning]:
-    """The statements on these lines of `then`, of which `now` has fewer."""
+    """The statements on these lines of `then`, of which `now` has fewer, also in their function.
+
+    Either count alone would mislead: a function may be renamed, and another may lose its like.
+    """
     own = (each for each in _in_file(then) if any(number in lines for number in each.lines))
-    return {each.meaning for each in own} & all_lost(then, now)
+    gone = _lost_at_home(then, now)
+    return {each.meaning for each in own if (each.home, each.meaning) in gone} & all_lost(then, now)
+
+
+@lru_cache(maxsize=64)
+def _lost_at_home(then: bytes, now: bytes) -> set[tuple[str, Meaning]]:
+    before = Counter((each.home, each.meaning) for each in _in_file(then))
+    after = Counter((each.home, each.meaning) for each in _in_file(now))
+    return set(before - after)
 
 
 @lru_cache(maxsize=64)
@@ -40,10 +52,10 @@ def _in_file(source: bytes) -> tuple[Statement, ...]:
     """None are known in a file that this Python cannot read."""
     if code.syntax_error(source):
         return ()
-    return tuple(each for node in ast.parse(source).body for each in _in_node(node, ()))
+    return tuple(each for node in ast.parse(source).body for each in _in_node(node, (), ""))
 
 
-def _in_node(node: ast.AST, chain: Meaning) -> Iterator[Statement]:
+def _in_node(node: ast.AST, chain: Meaning, home: str) -> Iterator[Statement]:
     is_prose = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
     if is_prose or isinstance(node, ast.Import | ast.ImportFrom):  # those go by their bindings
         return
@@ -52,14 +64,16 @@ def _in_node(node: ast.AST, chain: Meaning) -> Iterator[Statement]:
     for name in blocks:
         setattr(head, name, [])
     dump = ast.dump(head)
-    yield Statement(_lines_of(head, has_blocks=bool(blocks)), (*chain, dump))
+    yield Statement(_lines_of(head, has_blocks=bool(blocks)), (*chain, dump), home)
+    if isinstance(node, _DEFINITIONS):
+        home = f"{home}.{node.name}"
     for name, block in blocks.items():
         if isinstance(node, _DEFINITIONS):
             inner: Meaning = ()
         else:
             inner = chain if _only_wraps(head) else (*chain, f"{name} of {dump}")
         for child in block:
-            yield from _in_node(child, inner)
+            yield from _in_node(child, inner, home)
 
 
 def _only_wraps(head: ast.AST) -> bool:

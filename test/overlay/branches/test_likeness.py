@@ -2,6 +2,8 @@
 
 import pytest
 
+from torch_overlay.planning import statements
+
 from .test_hasty_resolutions import FILES, land, state
 
 WRITER, FROZEN = "dcp-writer-thread-errors", "tp-frozen-params"
@@ -52,3 +54,10 @@ def test_an_edit_elsewhere_in_the_function_does_not_replace_a_dropped_one(repo):
     repo.write(FILES, text.replace(RAISE, "").replace(queue, f"{queue}maxsize=0"))
     repo.git("commit", "-qa", "--amend", "--no-edit")
     assert state(repo, WRITER) == "conflict"
+
+
+def test_a_like_statement_that_leaves_another_function_is_no_loss():
+    ours, theirs = b"def ours(self):\n    x = self.x\n", b"def theirs(self):\n    x = self.x\n"
+    assert not statements.lost(ours + theirs, ours, range(1, 2))
+    assert not statements.lost(ours, theirs, range(1, 2))  # renamed
+    assert statements.lost(ours + theirs, theirs, range(1, 2))
