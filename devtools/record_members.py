@@ -5,7 +5,6 @@ import posixpath
 import textwrap
 from collections import defaultdict
 from functools import cache
-from pathlib import Path
 
 from devtools import script
 from devtools.matrix import source_check
@@ -82,8 +81,7 @@ def _entry(path: str, spans: dict[str, list[str]]) -> str:
 
 def main() -> int:
     script.parser("record-releases", __doc__).parse_args()
-    Path(stock_members.__file__).write_text(render(load()), encoding="utf-8")
-    print(f"wrote {stock_members.__file__}")
+    script.write_module(stock_members, render(load()))
     return 0
 
 

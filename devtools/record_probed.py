@@ -2,7 +2,6 @@
 
 import textwrap
 from collections import defaultdict
-from pathlib import Path
 
 from devtools import script
 from devtools.matrix import source_check
@@ -45,8 +44,7 @@ def render(catalog: Catalog) -> str:
 
 def main() -> int:
     script.parser("record-releases", __doc__).parse_args()
-    Path(probed_releases.__file__).write_text(render(load()), encoding="utf-8")
-    print(f"wrote {probed_releases.__file__}")
+    script.write_module(probed_releases, render(load()))
     return 0
 
 

@@ -2,7 +2,6 @@
 
 import textwrap
 from collections import defaultdict
-from pathlib import Path
 
 from devtools import script
 from devtools.record_releases import COMMITS, catalog_at
@@ -31,8 +30,7 @@ def main() -> int:
             words, 100, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
         )
         text += f'    "{name}": """\n{body}\n    """,\n'
-    Path(released_lines.__file__).write_text(text + "}\n", encoding="utf-8")
-    print(f"wrote {released_lines.__file__}")
+    script.write_module(released_lines, text + "}\n")
     return 0
 
 

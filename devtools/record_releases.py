@@ -122,9 +122,8 @@ def main() -> int:
         stock = stock_lines(catalog)
         for release in versions.RELEASES:
             trace(catalog, source_check.stock(release), stock, traces)
-    Path(released.__file__).write_text(render(traces), encoding="utf-8")
-    Path(stock_files.__file__).write_text(render_stock([*earlier, load()]), encoding="utf-8")
-    print(f"wrote {released.__file__} and {stock_files.__file__}")
+    script.write_module(released, render(traces))
+    script.write_module(stock_files, render_stock([*earlier, load()]))
     return 0
 
 

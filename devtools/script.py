@@ -5,6 +5,8 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
 from torch_overlay.errors import OverlayError
@@ -19,6 +21,12 @@ def show(figures: Any, as_text: Callable[[Any], None], *, as_json: bool) -> None
         print(json.dumps(figures, indent=2))
     else:
         as_text(figures)
+
+
+def write_module(module: ModuleType, text: str) -> None:
+    """Replace the source of a generated module."""
+    Path(str(module.__file__)).write_text(text, encoding="utf-8")
+    print(f"wrote {module.__file__}")
 
 
 def run(main: Callable[[], int]) -> NoReturn:
