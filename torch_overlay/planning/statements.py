@@ -66,12 +66,11 @@ def _in_node(node: ast.AST, chain: Meaning, home: str) -> Iterator[Statement]:
     dump = ast.dump(head)
     yield Statement(_lines_of(head, has_blocks=bool(blocks)), (*chain, dump), home)
     if isinstance(node, _DEFINITIONS):
-        home = f"{home}.{node.name}"
+        for child in node.body:
+            yield from _in_node(child, (), f"{home}.{node.name}")
+        return
     for name, block in blocks.items():
-        if isinstance(node, _DEFINITIONS):
-            inner: Meaning = ()
-        else:
-            inner = chain if _only_wraps(head) else (*chain, f"{name} of {dump}")
+        inner = chain if _only_wraps(head) else (*chain, f"{name} of {dump}")
         for child in block:
             yield from _in_node(child, inner, home)
 
