@@ -196,3 +196,21 @@ def test_a_resolved_commit_that_later_loses_a_whole_file(repo):
     subject, _, body = repo.git("log", "-1", "--format=%B").partition("\n\n")
     repo.git("commit", "-qa", "--amend", "-m", f"{subject}\n\n{RESOLVED}\n\n{body}")
     assert state(repo, name) == "conflict"
+
+
+@pytest.mark.parametrize("is_resolved", [False, True])
+def test_an_adapted_fix_that_a_rebase_takes_another_hunk_from(repo, is_resolved):
+    repo.git("tag", "stock")
+    land(repo, "--fix", FLUSH)
+    repo.write(FILES, repo.read(FILES).replace("stream.flush()  #", "stream.drain()  #"))
+    if is_resolved:
+        message = repo.git("log", "-1", "--format=%B").replace("\n\n", f"\n\n{RESOLVED}\n\n", 1)
+        repo.git("commit", "-qa", "--amend", "-m", message)
+    else:
+        repo.git("commit", "-qam", f"Adapt the fix\n\nOverlay-Fix: {FLUSH}")
+    assert state(repo, FLUSH) == "applied"
+    repo.git("switch", "-qc", "vendor", "stock")
+    edit(repo, FILES, DUMP + IF_SYNC, DUMP + IF_SYNC.replace(":", " and self.is_local:"))
+    repo.git("rebase", "-q", "-X", "ours", "vendor", BRANCH)
+    assert FLUSHING not in repo.read(FILES) and "stream.drain()" in repo.read(FILES)
+    assert state(repo, FLUSH) == "conflict"

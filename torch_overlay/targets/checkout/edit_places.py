@@ -47,8 +47,8 @@ def is_in_place(hunk: Hunk, undoing: Edit, then: bytes, now: bytes) -> bool:
     return added in body[above or 0 : below]
 
 
-def drops_an_edit(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> bool:
-    """Whether a commit of the patch, from `old` to `new`, left an edit out with nothing for it."""
+def dropped_edits(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> Iterator[Edit]:
+    """Those that a commit of the patch, from `old` to `new`, left out with nothing for them."""
     wanted: Counter[bytes] = Counter()
     for edit in diff.edits:
         wanted.update(_balance(edit.old, edit.new))
@@ -70,8 +70,7 @@ def drops_an_edit(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> bool:
             near = (other for other in others if _is_at_the_place_of(other, edit))
             added = (line for other in near for line in _code_lines(other.new))
             if not any(made[line] > 0 and line not in wanted for line in added):
-                return True
-    return False
+                yield edit
 
 
 def _is_at_the_place_of(other: Edit, edit: Edit) -> bool:

@@ -69,15 +69,15 @@ class Delta:
                     return False
         return True
 
-    def drops_part_of(self, variant: Variant, tree: Tree) -> bool:
-        """Whether the change was to make that patch, and the tree still lacks some of its edits."""
-        for diff in variant.diffs:
+    def dropped_of(self, variant: Variant, tree: Tree) -> set[tuple[str, Edit]]:
+        """That patch's edits which the change has nothing for, and which the tree still lacks."""
+        dropped: set[tuple[str, Edit]] = set()
+        for diff in (diff for diff in variant.diffs if not diff.creates):
             now = tree.read(diff.path)
             old, new = self.old.get(diff.path, now), self.new.get(diff.path, now)
             texts = [file_patcher.plain(text or b"") for text in (old, new, now)]
-            if not diff.creates and edit_places.drops_an_edit(diff, *texts):
-                return True
-        return False
+            dropped.update((diff.path, edit) for edit in edit_places.dropped_edits(diff, *texts))
+        return dropped
 
     def rewritten(self, path: str) -> set[statements.Meaning]:
         """The statements that it changes, or puts under others."""
@@ -138,15 +138,19 @@ class Ledger:
     def _is_partial(self, holding: Holding, record: Record, catalog: Catalog, tree: Tree) -> bool:
         """Whether the commit has lost a hunk, as in a rebase that took the other side.
 
-        The user may have adapted the patch, at our own conflict or in a follow-up. Then a hunk is
-        lost only if its place is just as it was before the patch.
+        The user may have adapted the patch, at our own conflict or in a follow-up. Then an edit
+        is lost if none of those commits adds anything at its place, or the place is as it was.
         """
         of_patch = [h for h in self.holdings if any(r[:2] == record[:2] for r in h.records)]
         is_resolved = commit_messages.was_resolved(holding.message, record.fix)
-        if is_resolved or self.built_on(of_patch[0], record):
-            return has_gap(record, catalog, tree)
-        meant = _meant(record, catalog)
-        return bool(meant) and all(holding.delta.drops_part_of(each, tree) for each in meant)
+        earlier = self.built_on(of_patch[0], record)
+        if (is_resolved or earlier) and has_gap(record, catalog, tree):
+            return True
+        commits = [of_patch[0], *earlier] if earlier else [holding]
+        # A follow-up's trailer names no revision.
+        first = next(each for each in commits[-1].records if each[:2] == record[:2])
+        meant = _meant(first, catalog)
+        return bool(meant) and all(_all_drop_an_edit(commits, each, tree) for each in meant)
 
     def built_on(self, holding: Holding, record: Record) -> list[Holding]:
         """The earlier commits of the same patch, which this one adapts rather than replaces."""
@@ -172,6 +176,10 @@ def is_for_another_release(record: Record, catalog: Catalog, tree: Tree) -> bool
     if not record.revision:
         held = [each for each in variants if detection.has_lines_of(tree, each)]
     return bool(held) and all(other_releases.meant_instead(tree, each, variants) for each in held)
+
+
+def _all_drop_an_edit(commits: Sequence[Holding], variant: Variant, tree: Tree) -> bool:
+    return bool(set.intersection(*(each.delta.dropped_of(variant, tree) for each in commits)))
 
 
 def _variants(record: Record, catalog: Catalog) -> Sequence[Variant]:
