@@ -10,15 +10,15 @@ from collections import Counter
 from functools import lru_cache
 
 from torch_overlay.patchset.diffs import Edit, FileDiff
-from torch_overlay.planning import code, imports, modules, names
-from torch_overlay.planning.file_patcher import plain
+from torch_overlay.planning import code, file_patcher, imports, local_names, modules, names
+from torch_overlay.planning.file_patcher import Misfit, plain
 from torch_overlay.planning.modules import Import
 from torch_overlay.planning.trees import Tree
 
-_NAME = re.compile(rb"(?<![\w.])\w+")
 _FUNCTION = re.compile(rb"\bdef (\w+)")
 
 
+@lru_cache(maxsize=256)
 def undefined_in(source: bytes) -> set[str]:
     """The names that the module uses and does not bind. None are known beside an `import *`."""
     text = plain(source)
@@ -36,11 +36,37 @@ def lost_name(tree: Tree, diff: FileDiff, *, is_known: bool) -> str:
     undefined = undefined_in(tree.read(diff.path) or b"")
     if not undefined:
         return ""
-    added = b"\n".join(code.only(edit.new) for edit in diff.edits)
-    lost = undefined.intersection(map(bytes.decode, _NAME.findall(added)))
+    lost = undefined & set().union(*(local_names.names_in(edit.new) for edit in diff.edits))
     if not lost or (not is_known and lost != undefined):
         return ""
     return f"{diff.path}: the patch needs `{min(lost)}`, which the file does not import or define"
+
+
+def taken_name(tree: Tree, diff: FileDiff) -> str:
+    """A complaint, if any line of the patched file uses a name that the diff leaves unbound."""
+    source = plain(tree.read(diff.path) or b"")
+    lost = _unbound_in(source)
+    if not lost:
+        return ""
+    try:
+        before = file_patcher.apply(diff.reversed, source).content or b""
+        lost &= local_names.names_in(before) - _unbound_in(before)  # `lost_name` has the new ones
+    except Misfit:  # it has been edited, so only the lines that it removes can tell
+        removed = b"".join(edit.old for edit in diff.edits)
+        lost = {name for name in lost if names.is_plainly_bound(removed, name.encode())}
+    if not lost:
+        return ""
+    return f"{diff.path}: the patch leaves `{min(lost)}` undefined, and the file still uses it"
+
+
+def _unbound_in(source: bytes) -> set[str]:
+    return undefined_in(source) | local_names.read_too_early(source)
+
+
+def shared_local(tree: Tree, diff: FileDiff) -> str:
+    """A complaint, if a local of the diff's and one of the function's overwrite each other."""
+    name = local_names.shared(diff, plain(tree.read(diff.path) or b""))
+    return name and f"{diff.path}: the patch brings `{name}`, and its function has another"
 
 
 def doubled_name(tree: Tree, diff: FileDiff) -> str:

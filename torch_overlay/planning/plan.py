@@ -241,6 +241,13 @@ class _Planner:
                 continue  # parsing every file would double the time of `status`
             if lack := needs.lost_name(patched, diff, is_known=not fix.own):
                 return lack
+            if is_stock(self.bare.read(diff.path)):
+                continue
+            if lack := needs.taken_name(patched, diff):
+                return lack
+            # Only our own patches are known to share no local with the stock function.
+            if not fix.own and (lack := needs.shared_local(patched, diff)):
+                return lack
         return ""
 
     def _unproven(self, fix: Fix, variants: Sequence[Variant]) -> str:
