@@ -23,7 +23,7 @@ from collections import deque
 import torch
 
 
-def first(x):
+def first(x, a=0, b=0, c=0, d=0):
     a = step(x, 1)
     b = step(a, 2)
     c = step(b, 3)
