@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from torch_overlay.patchset.diffs import FileDiff, Hunk, split_lines
 
@@ -129,6 +130,7 @@ def blob_id(content: bytes | None) -> str:
     return hashlib.sha1(b"blob %d\0%s" % (len(content), content), usedforsecurity=False).hexdigest()
 
 
+@lru_cache(maxsize=512)  # each check of a branch compares the same commits
 def hunks(
     old: bytes, new: bytes, context: int = CONTEXT, *, even: bool = False
 ) -> tuple[Hunk, ...]:

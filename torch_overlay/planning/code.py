@@ -137,7 +137,7 @@ def meaning(source: bytes) -> str:
     return ast.dump(tree)
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=1024)
 def syntax_error(source: bytes) -> str:
     """Empty for valid Python."""
     import warnings

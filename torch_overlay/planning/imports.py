@@ -207,7 +207,7 @@ def missed(source: bytes, bindings: Collection[Binding]) -> set[Binding]:
     return {binding for binding in bindings if binding.bound.decode() in unbound_in(source)}
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=1024)
 def unbound_in(source: bytes) -> set[str]:
     """The names that it takes from its module, and does not bind there. So also the builtins."""
     import symtable

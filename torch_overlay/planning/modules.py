@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 from torch_overlay.planning import names
 from torch_overlay.planning.trees import Tree
@@ -72,10 +73,11 @@ def _unguarded(parent: ast.AST) -> Iterator[ast.AST]:
             yield from _unguarded(node) if isinstance(node, ast.stmt) else ()
 
 
+@lru_cache(maxsize=4)  # several checks ask about one file in a row
 def parsed(source: bytes) -> ast.Module | None:
     try:
         return ast.parse(source)
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 
 

@@ -18,11 +18,10 @@ from torch_overlay.planning.trees import Tree
 _FUNCTION = re.compile(rb"\bdef (\w+)")
 
 
-@lru_cache(maxsize=256)
 def undefined_in(source: bytes) -> set[str]:
     """The names that the module uses and does not bind. None are known beside an `import *`."""
     text = plain(source)
-    if re.search(rb" import \*", text):
+    if b" import *" in text:
         return set()
     unbound = imports.unbound_in(text)
     return {name for name in unbound if name not in vars(builtins) and not name.endswith("__")}

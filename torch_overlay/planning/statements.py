@@ -5,12 +5,13 @@ Lines that look alike may have been put under `if False:`, or have gained an `or
 
 import ast
 import copy
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from torch_overlay.planning import code
+from torch_overlay.planning import modules
 
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -47,12 +48,13 @@ def all_lost(then: bytes, now: bytes) -> set[Meaning]:
     return set(before - after)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=512)  # a branch has a version of a file for each of its fixes
 def _in_file(source: bytes) -> tuple[Statement, ...]:
     """None are known in a file that this Python cannot read."""
-    if code.syntax_error(source):
+    module = modules.parsed(source)
+    if module is None:
         return ()
-    return tuple(each for node in ast.parse(source).body for each in _in_node(node, (), ""))
+    return tuple(each for node in module.body for each in _in_node(node, (), ""))
 
 
 def _in_node(node: ast.AST, chain: Meaning, home: str) -> Iterator[Statement]:
@@ -63,14 +65,14 @@ def _in_node(node: ast.AST, chain: Meaning, home: str) -> Iterator[Statement]:
     blocks = {name: getattr(node, name) for name in _BLOCKS if hasattr(node, name)}
     for name in blocks:
         setattr(head, name, [])
-    dump = ast.dump(head)
+    dump = sys.intern(ast.dump(head))  # most are alike in all versions of a file
     yield Statement(_lines_of(head, has_blocks=bool(blocks)), (*chain, dump), home)
     if isinstance(node, _DEFINITIONS):
         for child in node.body:
             yield from _in_node(child, (), f"{home}.{node.name}")
         return
     for name, block in blocks.items():
-        inner = chain if _only_wraps(head) else (*chain, f"{name} of {dump}")
+        inner = chain if _only_wraps(head) else (*chain, sys.intern(f"{name} of {dump}"))
         for child in block:
             yield from _in_node(child, inner, home)
 

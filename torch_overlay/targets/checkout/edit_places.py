@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.diffs import Edit, FileDiff, Hunk, split_lines
-from torch_overlay.planning import code, imports, sites
+from torch_overlay.planning import code, imports, modules, sites
 from torch_overlay.planning.sites import squeezed
 
 _SHORTEST_ANCHOR = 8
@@ -119,12 +119,11 @@ def _anchor(lines: Iterable[bytes], before: bytes, now: bytes) -> int | None:
     return None
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=512)  # a branch has a version of a file for each of its fixes
 def _functions(source: bytes) -> tuple[_Function, ...]:
     """The outermost ones. None are known in a file that this Python cannot read."""
-    if code.syntax_error(source):
-        return ()
-    return tuple(_functions_in(ast.parse(source), "", split_lines(source)))
+    module = modules.parsed(source)
+    return tuple(_functions_in(module, "", split_lines(source))) if module else ()
 
 
 def _functions_in(parent: ast.AST, prefix: str, lines: list[bytes]) -> Iterator[_Function]:
