@@ -1,7 +1,7 @@
 """`save`: from a work tree's commits to the fixes on every release."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -127,19 +127,26 @@ class _Saving:
 
     def note_collisions(self, saved: Iterable[Saved]) -> None:
         written = {each.old.name: each for each in saved if each.new}
-        found: dict[tuple[str, str], list[str]] = {}
-        paths = {path for name in written for path in self.new.get(name).paths}
+        paths: set[str] = set()
+        served: list[str] = []
+        for name, each in written.items():
+            paths |= self.new.get(name).paths
+            served += each.releases
         near = [fix for fix in self.new.fixes if fix.paths & paths]
-        for release in versions.known(r for each in written.values() for r in each.releases):
-            if not (here := [name for name in written if release in written[name].releases]):
-                continue
-            for status in plan.make(Snapshot(release, {}), self.new, near).statuses:
-                if status.state is State.CONFLICT and status.rivals:
-                    for name in set(here) & {status.fix.name, *status.rivals}:
-                        others = ", ".join(sorted({status.fix.name, *status.rivals} - {name}))
+        found: dict[tuple[str, str], list[str]] = {}
+        for release in versions.known(served):
+            for colliding in self._collisions(near, release):
+                for name in sorted(colliding & written.keys()):
+                    if release in written[name].releases:
+                        others = ", ".join(sorted(colliding - {name}))
                         found.setdefault((name, others), []).append(release)
         for (name, others), releases in found.items():
             written[name].notes.append(f"changes the same lines as {others} on {_listed(releases)}")
+
+    def _collisions(self, fixes: Sequence[Fix], release: str) -> Iterator[set[str]]:
+        for status in plan.make(Snapshot(release, {}), self.new, fixes).statuses:
+            if status.state is State.CONFLICT and status.rivals:
+                yield {status.fix.name, *status.rivals}
 
     def _to_write(self, fix: Fix, made: dict[str, Port], served: dict[str, Port]) -> Stored | None:
         """None if the fix's files already say this."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import PurePosixPath
 
 from torch_overlay.branches import entries
@@ -32,17 +33,24 @@ def likeness(first: bytes | None, second: bytes | None) -> float:
 def follow(git: Git, parent: str, base: Entries, head: str) -> dict[str, str]:
     """The branch's path for each file that has moved. `base` is the change's files in `parent`."""
     there, upstream = entries.listing(git, head), entries.listing(git, parent)
-    found = {p: _by_name(git, p, entry, there, upstream) for p, entry in base.items() if entry}
-    if None in found.values():
-        renamed = _renamed(git, parent, head)
-        for path in [path for path, place in found.items() if not place]:
-            found[path] = _by_renames(git, path, renamed, there, upstream)
-    moved = {path: place for path, place in found.items() if place and place != path}
+    renamed = cache(lambda: _renamed(git, parent, head))
+    moved = {}
+    folders = {}
+    for path, entry in base.items():
+        if not entry:
+            continue
+        place = _by_name(git, path, entry, there, upstream)
+        place = place or _by_renames(git, path, renamed(), there, upstream)
+        if place and place != path:
+            moved[path] = place
+            folders[PurePosixPath(path).parent] = PurePosixPath(place).parent
     # A new file goes where its neighbours went, unless its folder is there too.
-    folders = {PurePosixPath(old).parent: PurePosixPath(new).parent for old, new in moved.items()}
-    for new in (PurePosixPath(path) for path, entry in base.items() if not entry):
-        if new.parent in folders and not any(p.startswith(f"{new.parent}/") for p in there):
-            moved[str(new)] = str(folders[new.parent] / new.name)
+    for path, entry in base.items():
+        new = PurePosixPath(path)
+        if entry or new.parent not in folders:
+            continue
+        if not any(other.startswith(f"{new.parent}/") for other in there):
+            moved[path] = str(folders[new.parent] / new.name)
     # The change may itself move a file to where the branch has it.
     return {path: place for path, place in moved.items() if place not in base}
 

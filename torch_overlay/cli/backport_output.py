@@ -24,23 +24,42 @@ def report(
     as_json: bool,
 ) -> None:
     if as_json:
-        branches = [_entry(outcome, reviews.get(outcome.branch.name)) for outcome in outcomes]
-        fixes = (fix | {"branch": entry["branch"]} for entry in branches for fix in entry["fixes"])
-        version = outcomes[0].version if len(outcomes) == 1 else None
-        documents.show(
-            version, repository.root / "torch", fixes, dry_run=dry_run, branches=branches
-        )
+        _show_json(repository, outcomes, reviews, dry_run)
     else:
-        names = list(dict.fromkeys(name for o in outcomes for name in (*o.statuses, *o.removed)))
-        if names:
-            rows = ((name, *(_cell(o, name) for o in outcomes)) for name in names)
-            console.table([("fix", *(outcome.branch.name for outcome in outcomes)), *rows])
-            console.say("")
+        _show_table(outcomes)
         for outcome in outcomes:
             console.say("\n  ".join(summary(outcome, dry_run)))
         for name, review in reviews.items():
             _show(name, review)
     advise(repository, outcomes, "backport")
+
+
+def _show_json(
+    repository: Repository,
+    outcomes: Sequence[BranchOutcome],
+    reviews: Mapping[str, Review],
+    dry_run: bool,
+) -> None:
+    branches, fixes = [], []
+    for outcome in outcomes:
+        entry = _entry(outcome, reviews.get(outcome.branch.name))
+        branches.append(entry)
+        fixes += [fix | {"branch": entry["branch"]} for fix in entry["fixes"]]
+    version = outcomes[0].version if len(outcomes) == 1 else None
+    documents.show(version, repository.root / "torch", fixes, dry_run=dry_run, branches=branches)
+
+
+def _show_table(outcomes: Sequence[BranchOutcome]) -> None:
+    header, names = ["fix"], []
+    for outcome in outcomes:
+        header.append(outcome.branch.name)
+        names += [*outcome.statuses, *outcome.removed]
+    rows = []
+    for name in dict.fromkeys(names):
+        rows.append([name, *(_cell(outcome, name) for outcome in outcomes)])
+    if rows:
+        console.table([header, *rows])
+        console.say("")
 
 
 def advise(repository: Repository, outcomes: Sequence[BranchOutcome], name: str) -> None:

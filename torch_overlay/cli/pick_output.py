@@ -44,11 +44,15 @@ def report(
 
 
 def _table(outcomes: Sequence[PickOutcome]) -> None:
-    names = {c.source: f"{c.name} {c.subject[:60]}" for o in outcomes for c in o.changes}
-    states = [{c.source: c.state.value for c in outcome.changes} for outcome in outcomes]
-    if names:
-        rows = ((name, *(each.get(key, "-") for each in states)) for key, name in names.items())
-        console.table([("change", *(outcome.branch.name for outcome in outcomes)), *rows])
+    rows: dict[str, list[str]] = {}
+    for column, outcome in enumerate(outcomes, start=1):
+        for change in outcome.changes:
+            name = f"{change.name} {change.subject[:60]}"
+            row = rows.setdefault(change.source, [name, *["-"] * len(outcomes)])
+            row[column] = change.state.value
+    if rows:
+        header = ["change", *(outcome.branch.name for outcome in outcomes)]
+        console.table([header, *rows.values()])
         console.say("")
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -132,49 +133,67 @@ def of_kind(records: Mapping[str, Any], kind: str) -> Iterator[tuple[tuple[int, 
 
 
 def read(records: Records, label: str, fixes: tuple[str, ...]) -> Trial:
-    starts = {rank: start["world"] for (rank,), start in of_kind(records, "start")}
-    steps = dict.fromkeys(starts, 0)
+    worlds = {rank: start["world"] for (rank,), start in of_kind(records, "start")}
+    steps = dict.fromkeys(worlds, 0)
     tensors: dict[Spot, Summary] = {}
     replicas: dict[tuple[int, str], str] = {}
     memory = []
-    ends: dict[tuple[int, int], float] = {}
-    recording: dict[tuple[int, int], float] = defaultdict(float)
     for (rank, step, _), record in of_kind(records, "step"):
         steps[rank] = step
         for kind, named in record["tensors"].items():
-            tensors |= {Spot(step, kind, rank, n): Summary(*each) for n, each in named.items()}
-        replicas |= {(rank, name): group for name, group in record["replicas"].items()}
-        ends[rank, step] = max(record["time"], ends.get((rank, step), 0))
-        recording[rank, step] += record["recording"]
+            for name, summary in named.items():
+                tensors[Spot(step, kind, rank, name)] = Summary(*summary)
+        for name, group in record["replicas"].items():
+            replicas[rank, name] = group
         memory.append(record["memory"])
-    later = [(before, now) for before, now in pairwise(ends) if before[0] == now[0]]
-    saves = sorted((save["step"], save["path"]) for _, save in of_kind(records, "save"))
+    step_seconds, recording_seconds = _usual_seconds(records)
+    saves = [save for _, save in of_kind(records, "save")]
+    saved_after, saved_to = min(map(itemgetter("step", "path"), saves), default=(None, ""))
     stepping = {rank for rank, count in steps.items() if count}
-    done, ended = ({rank for (rank,), _ in of_kind(records, kind)} for kind in ("done", "ended"))
+    done, ended = _ranks_with(records, "done"), _ranks_with(records, "ended")
     return Trial(
         label,
         fixes,
-        world=max(starts.values(), default=1),
+        world=max(worlds.values(), default=1),
         steps=steps,
         tensors=tensors,
         replicas=replicas,
         optimizers=_optimizers(records),
-        step_seconds=_median([ends[now] - ends[before] - recording[now] for before, now in later]),
-        recording_seconds=_median([recording[now] for _, now in later]),
+        step_seconds=step_seconds,
+        recording_seconds=recording_seconds,
         peak_memory=max(memory, default=None),
         exercised=tuple(name for name in fixes if f"exercised-{name}" in records),
         reached=frozenset(name for name in MILESTONES if f"reached-{name}" in records),
         idle=_idle_optimizers(records) + _of_idle_ranks(records, stepping),
-        saved_after=saves[0][0] if saves else None,
-        saved_to=saves[0][1] if saves else "",
-        saves_late=any(save["is_late"] for _, save in of_kind(records, "save")),
-        saved_weights=_saved_weights(records, saves[0][0]) if saves else {},
+        saved_after=saved_after,
+        saved_to=saved_to,
+        saves_late=any(save["is_late"] for save in saves),
+        saved_weights={} if saved_after is None else _saved_weights(records, saved_after),
         notes=tuple(Note(**note) for _, note in of_kind(records, "note")),
         is_done=stepping <= done,
         is_cut_off=not stepping <= done | ended,
         is_uneven=settings.UNEVEN in records,
         has_crashed=any(of_kind(records, "crashed")),
     )
+
+
+def _ranks_with(records: Records, kind: str) -> set[int]:
+    return {rank for (rank,), _ in of_kind(records, kind)}
+
+
+def _usual_seconds(records: Records) -> tuple[float | None, float | None]:
+    """Of a step after the first, without its recording; and of that recording."""
+    ends: dict[tuple[int, int], float] = {}
+    recording: dict[tuple[int, int], float] = defaultdict(float)
+    for (rank, step, _), record in of_kind(records, "step"):
+        ends[rank, step] = max(record["time"], ends.get((rank, step), 0))
+        recording[rank, step] += record["recording"]
+    of_steps, of_recordings = [], []
+    for before, now in pairwise(ends):
+        if before[0] == now[0]:  # the same rank
+            of_steps.append(ends[now] - ends[before] - recording[now])
+            of_recordings.append(recording[now])
+    return _median(of_steps), _median(of_recordings)
 
 
 def _optimizers(records: Records) -> dict[tuple[int, str], str]:

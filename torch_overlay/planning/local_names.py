@@ -43,23 +43,34 @@ def _touched(diff: FileDiff, patched: bytes) -> Iterator[bytes]:
 
 
 def _shared_in(diff: FileDiff, function: bytes) -> str:
-    added = {line.strip() for edit in diff.edits for line in edit.new.splitlines()}
-    known = set().union(*(names_in(hunk.before) for hunk in diff.hunks))
-    lines = [line.strip() for line in function.split(b"\n")]
+    added: set[bytes] = set()
+    exempt: set[str] = set()
+    for hunk in diff.hunks:
+        added.update(map(bytes.strip, hunk.added))
+        exempt |= names_in(hunk.before)
+    lines = list(map(bytes.strip, function.split(b"\n")))
     # A line of the diff's in another layout would pass for the vendor's.
-    relaid = set().union(*map(names_in, added.difference(lines)))
+    for line in added.difference(lines):
+        exempt |= names_in(line)
     for mentions in _locals_in(function):
-        if mentions[0].name in known or mentions[0].name in relaid:
-            continue
         ours = [each for each in mentions if lines[each.line - 1] in added]
-        if not ours or not ours[0].binds or all(each.binds for each in ours):
-            continue
         others = [each for each in mentions if each not in ours]
-        reading = {each.line for each in others if not each.binds}
-        fresh = [each.line for each in others if each.binds and each.line not in reading]
-        if fresh and fresh[0] < ours[-1].line and ours[0].line < others[-1].line:
-            return ours[0].name
+        if mentions[0].name not in exempt and _is_brought(ours) and _overlap(ours, others):
+            return mentions[0].name
     return ""
+
+
+def _is_brought(ours: list[_Mention]) -> bool:
+    return bool(ours) and ours[0].binds and not all(each.binds for each in ours)
+
+
+def _overlap(ours: list[_Mention], others: list[_Mention]) -> bool:
+    """Whether the others bind a value of their own, and each of the two lives into the other's."""
+    reading = {each.line for each in others if not each.binds}
+    for each in others:
+        if each.binds and each.line not in reading:
+            return each.line < ours[-1].line and ours[0].line < others[-1].line
+    return False
 
 
 def read_too_early(source: bytes) -> set[str]:

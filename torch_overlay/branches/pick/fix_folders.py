@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path, PurePosixPath
 
 from torch_overlay.branches import entries
@@ -40,30 +41,44 @@ def save(
         picked = [change.commit for change in outcome.changes if change.commit]
         if len(picked) == len(changes):  # else the branch had a part, which its release may lack
             commits[versions.minor(outcome.version) or "branch"] = picked
-    left_out = [path for path in _sides(git, commits["original"])[1] if not _is_shipped(path)]
-    sides = {name: _sides(git, each) for name, each in commits.items() if _is_a_chain(git, each)}
-    if not sides:
+    patches, marks = _patches(git, changes, commits)
+    tests, proofs = _tests(git, list(commits.values())[-1])
+    description = _description(git, changes, marks, proofs)
+    files = {**patches, **tests, "fix.toml": description.encode(errors="replace")}
+    atomic.write({folder / name: content for name, content in files.items()})
+    left_out = filterfalse(_is_shipped, _sides(git, commits["original"])[1])
+    return [path for path in left_out if not path.startswith(("test/", "docs/"))]
+
+
+def _patches(
+    git: Git, changes: Sequence[Change], commits: Mapping[str, list[str]]
+) -> tuple[dict[str, bytes], list[str]]:
+    """The patch files, and files that a release has if it has the code to be changed."""
+    chains = [name for name in commits if _is_a_chain(git, commits[name])]
+    if not chains:
         raise OverlayError(
             "other commits change the same files between these, so they make no single patch",
             "Name them oldest first, with --onto a release's branch that has none of them.",
         )
     patches: dict[str, bytes] = {}
-    marks: list[str] = []  # a file that a release has if it has the code to be changed
-    for name, (before, after) in sides.items():
-        if shipped := {path: text for path, text in after.items() if _is_shipped(path)}:
-            patch = _patch(git, changes, before, shipped)
-            patches |= {} if patch in patches.values() else {f"{name}.patch": patch}
-            marks += [path for path in shipped if before[path] is not None][:1]
+    marks: list[str] = []
+    for name in chains:
+        before, after = _sides(git, commits[name])
+        shipped = {path: text for path, text in after.items() if _is_shipped(path)}
+        if not shipped:
+            continue
+        patch = _patch(git, changes, before, shipped)
+        if patch not in patches.values():
+            patches[f"{name}.patch"] = patch
+        mark = next((path for path in shipped if before[path] is not None), None)
+        if mark and mark not in marks:
+            marks.append(mark)
     if not patches:
         raise OverlayError(
             "the change touches no Python file in torch/, so it cannot be a fix",
             "Leave out --save-as. The branches have been picked onto all the same.",
         )
-    tests, proofs = _tests(git, commits[list(commits)[-1]])
-    description = _description(git, changes, list(dict.fromkeys(marks)), proofs)
-    files = {**patches, **tests, "fix.toml": description.encode(errors="replace")}
-    atomic.write({folder / name: content for name, content in files.items()})
-    return [path for path in left_out if not path.startswith(("test/", "docs/"))]
+    return patches, marks
 
 
 def _is_shipped(path: str) -> bool:

@@ -1,6 +1,6 @@
 """`pick --verify`: a change's own tests, without it and with it, on a branch that is not built."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -8,7 +8,7 @@ from torch_overlay.branches import entries
 from torch_overlay.branches.pick import altered
 from torch_overlay.branches.pick.changes import Change
 from torch_overlay.patchset import catalog as catalogs
-from torch_overlay.planning.trees import ChangedTree
+from torch_overlay.planning.trees import ChangedTree, Changes
 from torch_overlay.system.git import Git
 from torch_overlay.targets.checkout import python_layer
 from torch_overlay.targets.checkout.git_trees import CommitTree, read_any
@@ -82,42 +82,42 @@ def selections(git: Git, old: str, new: str) -> dict[str, altered.Selection]:
 def _prove(
     git: Git, group: tuple[Change, ...], stock: ChangedTree, runner: Runner, settings: Settings
 ) -> Showing:
-    old, new = (CommitTree(git, each) for each in (f"{group[0].commit}^", group[-1].commit))
+    old, new = CommitTree(git, f"{group[0].commit}^"), CommitTree(git, group[-1].commit)
     layer = python_layer.lay(new, stock, allow_mismatch=settings.allow_mismatch)
     chosen = selections(git, old.commit, new.commit)
     if not chosen:
         return Showing(group, Verdict.UNTESTED, "it adds or alters no test", layer=layer)
-    # The helpers of the tests are the same on both sides, like the tests.
-    without = python_layer.lay(old, stock, allow_mismatch=settings.allow_mismatch).changes
-    without = {path: text for path, text in without.items() if not path.startswith(_HELPERS)}
-    without |= {path: text for path, text in layer.changes.items() if path.startswith(_HELPERS)}
+    earlier = python_layer.lay(old, stock, allow_mismatch=settings.allow_mismatch)
+    without = _with_helpers_of(layer.changes, earlier.changes)
     files = {torch_suite.runnable(path): selection for path, selection in chosen.items()}
     root = runner.lend_torch_tests(torch_suite.with_helpers(partial(read_any, new), files))
-    patterns = tuple(p for path, selection in files.items() for p in selection.patterns(path))
-    twice = dict.fromkeys(patterns, 2)
-    runs = runner.run(
-        [
-            Job(
-                f"{word} {group[0].name}",
-                {**stock.changes, **side},
-                patterns,
-                passes=twice,
-                root=root,
-            )
-            for word, side in (("without", without), ("with", layer.changes))
-        ]
-    )
-
-    def is_chosen(test: str, outcome: CaseResult) -> bool:
-        """An error or a skip may stand in place of a whole file or class."""
-        return test in files or outcome.name == "error" or files[test.partition("::")[0]].has(test)
-
-    before, after = (
-        replace(run, tests={t: o for t, o in run.tests.items() if is_chosen(t, o)}) for run in runs
-    )
+    twice: dict[str, int] = {}
+    for path, selection in files.items():
+        twice |= dict.fromkeys(selection.patterns(path), 2)
+    jobs = []
+    for word, side in (("without", without), ("with", layer.changes)):
+        label, changes = f"{word} {group[0].name}", {**stock.changes, **side}
+        jobs.append(Job(label, changes, tuple(twice), passes=twice, root=root))
+    before, after = (_only_chosen(run, files) for run in runner.run(jobs))
     showing = Showing(group, Verdict.PROVEN, "", before, after, layer)
     verdict, reason = _judge(showing)
     return replace(showing, verdict=verdict, reason=reason)
+
+
+def _with_helpers_of(new: Changes, old: Changes) -> Changes:
+    """The helpers of the tests are the same on both sides, like the tests."""
+    code = {path: text for path, text in old.items() if not path.startswith(_HELPERS)}
+    helpers = {path: text for path, text in new.items() if path.startswith(_HELPERS)}
+    return code | helpers
+
+
+def _only_chosen(run: Run, files: Mapping[str, altered.Selection]) -> Run:
+    """An error or a skip may stand in place of a whole file or class."""
+    tests = {}
+    for test, outcome in run.tests.items():
+        if test in files or outcome.name == "error" or files[test.partition("::")[0]].has(test):
+            tests[test] = outcome
+    return replace(run, tests=tests)
 
 
 def _judge(showing: Showing) -> tuple[Verdict, str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import filterfalse
 
 from torch_overlay.authoring import file_merges
@@ -51,21 +51,42 @@ def before_merge(inventory: Inventory, commit: str, name: str) -> Reasons:
         )
     if base == commit:
         return {}
-    common, theirs = WholeTree(git, base), WholeTree(git, commit)
-    there = {status.fix.name: status for status in plan.make(theirs, inventory.catalog).statuses}
-    reasons: dict[str, str] = {}
-    staying: Tree = inventory.bare
     shared = _shared(inventory, commit, base)
-    for held in (held for held in shared if not inventory.stuck & {*held.names}):
-        staying = _put_on(held, staying) or staying
     ours = [held for held in inventory.held[::-1] if held not in shared]
+    sides = WholeTree(git, base), WholeTree(git, commit)
+    if reasons := _one_by_one(inventory, shared, ours, sides, name):
+        return reasons
+    # Git's merge of whole trees has the last word.
+    conflicts = _conflicts(inventory, commit)
     for held in ours:
-        changed = [path for path in held.delta.new if common.read(path) != theirs.read(path)]
+        if conflicts & held.delta.new.keys():
+            reasons[held.names[0]] = _collides(held.names[0], name)
+    return reasons
+
+
+def _one_by_one(
+    inventory: Inventory,
+    shared: Iterable[Held],
+    ours: Iterable[Held],
+    sides: tuple[Tree, Tree],
+    name: str,
+) -> dict[str, str]:
+    """Puts each of ours on those that stay. `sides` are the merge's base and what it brings."""
+    common, theirs = sides
+    there = {status.fix.name: status for status in plan.make(theirs, inventory.catalog).statuses}
+    staying: Tree = inventory.bare
+    for held in shared:
+        if inventory.stuck.isdisjoint(held.names):
+            staying = _put_on(held, staying) or staying
+    reasons = {}
+    for held in ours:
         statuses = [there[each] for each in held.names if each in there]
-        with_it = staying if inventory.stuck & {*held.names} else _put_on(held, staying)
         if had := [s.fix.name for s in statuses if s.state in (State.UPSTREAM, State.APPLIED)]:
             reasons[had[0]] = f"{name}, which is to be merged, has what {had[0]} does."
-        elif changed and (
+            continue
+        with_it = _put_on(held, staying) if inventory.stuck.isdisjoint(held.names) else staying
+        changed = [path for path in held.delta.new if common.read(path) != theirs.read(path)]
+        if changed and (
             with_it is None
             or not all(_suits(held, status) for status in statuses)
             or not all(_merges(path, common, with_it, theirs) for path in changed)
@@ -73,12 +94,7 @@ def before_merge(inventory: Inventory, commit: str, name: str) -> Reasons:
             reasons[held.names[0]] = _collides(held.names[0], name)
         else:
             staying = with_it or staying
-    if reasons:
-        return reasons
-    # Git's merge of whole trees has the last word.
-    conflicts = _conflicts(inventory, commit)
-    colliding = (held.names[0] for held in ours if conflicts & held.delta.new.keys())
-    return {each: _collides(each, name) for each in colliding}
+    return reasons
 
 
 def for_pick(inventory: Inventory, named: Sequence[Fix], change: Delta, name: str) -> Reasons:
@@ -101,10 +117,9 @@ def backports_of(fixes: Sequence[Fix], origin: str, message: str) -> list[Fix]:
     found = []
     for fix in fixes:
         if fix.upstream and not fix.picked:
-            is_its_commit = bool(fix.upstream.commit) and origin.startswith(
-                f"{fix.upstream.commit}"
-            )
-            found += [fix] if is_its_commit or fix.upstream.pr == number else []
+            commit = fix.upstream.commit
+            if (commit and origin.startswith(commit)) or fix.upstream.pr == number:
+                found.append(fix)
     return found
 
 

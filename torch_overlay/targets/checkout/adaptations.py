@@ -33,19 +33,23 @@ def only_rewrites(change: Variant, patch: Variant) -> bool:
 
 def hunks_apart(diff: FileDiff, patch: Variant) -> tuple[Hunk, ...]:
     """Those that have nothing to do with the patch. If there are any, they keep their imports."""
-    own = [each for each in patch.diffs if each.path == diff.path]
-    if diff.creates or diff.deletes or any(each.creates for each in own):
+    is_its_file = any(each.creates and each.path == diff.path for each in patch.diffs)
+    if diff.creates or diff.deletes or is_its_file:
         return ()
-    added = {line for edit in _code_edits(patch) for line in stripped(edit.new)}
-    telling = {line for line in added if len(line) >= TELLING}
+    telling: set[bytes] = set()
+    for edit in _code_edits(patch):
+        telling.update(line for line in stripped(edit.new) if len(line) >= TELLING)
 
     def is_related(edit: Edit) -> bool:
         has_its_lines = not telling.isdisjoint(stripped(edit.old + edit.new))
         return not imports.of_edit(edit) and (has_its_lines or is_inside(edit, [patch]))
 
-    apart = tuple(hunk for hunk in diff.hunks if not any(map(is_related, hunk.edits)))
-    has_code = any(not imports.of_edit(edit) for hunk in apart for edit in hunk.edits)
-    return apart if has_code else ()
+    apart, has_code = [], False
+    for hunk in diff.hunks:
+        if not any(map(is_related, hunk.edits)):
+            apart.append(hunk)
+            has_code |= not all(map(imports.of_edit, hunk.edits))
+    return tuple(apart) if has_code else ()
 
 
 def only_serves(edit: Edit, code: Sequence[Edit]) -> bool:

@@ -52,7 +52,7 @@ def dropped_edits(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> Iterato
     wanted: Counter[bytes] = Counter()
     for edit in diff.edits:
         wanted.update(_balance(edit.old, edit.new))
-    path, made = diff.path, _balance(old, new)
+    made = _balance(old, new)
     for hunk in diff.hunks:
         for edit, undoing in zip(hunk.edits, hunk.reversed.edits, strict=True):
             if imports.of_edit(edit) or squeezed(edit.old) == squeezed(edit.new):
@@ -66,11 +66,17 @@ def dropped_edits(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> Iterato
             before, after, today = (_part(text, scope) for text in (old, new, now))
             if not today or _is_made(sites.Site(today, hunk, edit, undoing), is_move):
                 continue
-            others = (e for d in mailbox.compare({path: before}, {path: after}) for e in d.edits)
-            near = (other for other in others if _is_at_the_place_of(other, edit))
-            added = (line for other in near for line in _code_lines(other.new))
-            if not any(made[line] > 0 and line not in wanted for line in added):
+            instead = _added_at(edit, before, after)
+            if not any(made[line] > 0 and line not in wanted for line in instead):
                 yield edit
+
+
+def _added_at(edit: Edit, before: bytes, after: bytes) -> Iterator[bytes]:
+    """The lines of code that `after` has gained at the edit's place."""
+    for hunk in mailbox.hunks(before, after):
+        for other in hunk.edits:
+            if _is_at_the_place_of(other, edit):
+                yield from _code_lines(other.new)
 
 
 def _is_at_the_place_of(other: Edit, edit: Edit) -> bool:

@@ -1,21 +1,23 @@
 """`apply` and `revert` in the user's own work tree."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
 from torch_overlay.errors import ConflictError, OverlayError
 from torch_overlay.patchset import commit_messages, fork_checks
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.fixes import Fix
+from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning import needs, patch_stack
 from torch_overlay.planning.file_patcher import Misfit
+from torch_overlay.planning.patch_stack import Key
 from torch_overlay.planning.plan import Plan, State
 from torch_overlay.planning.trees import (
     ChangedTree,
     Changes,
     FolderTree,
+    Tree,
     changes_between,
     version_of,
 )
@@ -105,25 +107,23 @@ def reverting(work: WorkTree, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[
     names = {fix.name for fix in chosen}
     planned = history.plan_for(work, catalog, catalog.fixes)
     history.refuse_outdated(planned.outdated, version_of(work))
-    statuses = planned.statuses
     bare, found = patch_stack.peel(work, history.with_adaptations(work, catalog))
-    applied = {s.fix.name for s in statuses if s.state is State.APPLIED}
-    on = applied | {name for name, _ in found}
-    going = {fix.name for fix in catalog.with_dependants(names & on)} & on
-    whole = {
-        f.name for f in catalog.fixes if all((f.name, n) in found for n in range(len(f.series)))
-    }
-    edited = {s.fix.name for s in statuses if s.edited and s.state is State.CONFLICT}
-    stuck = going & applied - whole | names & edited
+    on = {name for name, _ in found}
+    on.update(status.fix.name for status in planned.statuses if status.state is State.APPLIED)
+    going = on.intersection(fix.name for fix in catalog.with_dependants(names & on))
+    stuck = set()
+    for status in planned.statuses:
+        fix = status.fix
+        if status.state is State.APPLIED and fix.name in going:
+            if not all((fix.name, place) in found for place in range(len(fix.series))):
+                stuck.add(fix.name)
+        elif status.state is State.CONFLICT and status.edited and fix.name in names:
+            stuck.add(fix.name)
     if not stuck and not going:
         return [], {}
     if not stuck:
         with suppress(Misfit):
-            rest = patch_stack.stacked(
-                bare, (item for item in found.items() if item[0][0] not in going)
-            )
-            paths = {path for (name, _), v in found.items() if name in going for path in v.paths}
-            changes = changes_between(work, rest, paths)
+            changes = _without(work, bare, found, going)
             _refuse_to_orphan(work, changes)
             return [name for name in catalog.names[::-1] if name in going], changes
     raise ConflictError(
@@ -131,6 +131,18 @@ def reverting(work: WorkTree, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[
         "the lines of the patch, or around it, have changed",
         "Nothing was changed. Undo its commit with `git revert`, or keep it with --exclude.",
     )
+
+
+def _without(work: WorkTree, bare: Tree, found: Mapping[Key, Variant], going: set[str]) -> Changes:
+    """Puts the patches that stay back on the bare tree. Raises `Misfit`."""
+    rest = patch_stack.PatchStack(bare)
+    paths: set[str] = set()
+    for key, variant in found.items():
+        if key[0] in going:
+            paths |= variant.paths
+        else:
+            rest.push(key, variant)
+    return changes_between(work, rest, paths)
 
 
 def _refuse_to_orphan(work: WorkTree, changes: Changes) -> None:
