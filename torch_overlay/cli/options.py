@@ -68,7 +68,7 @@ def add_shared(parser: argparse.ArgumentParser, *, defaults: bool) -> None:
         "--safe",
         action="store_true",
         default=default(False),
-        help="the safe fixes, which is the default",
+        help="the safe fixes, which most commands take by default",
     )
     parser.add_argument(
         "--all",
