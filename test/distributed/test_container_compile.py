@@ -55,13 +55,17 @@ class Doubler(torch.nn.Module):
         return Plain(state.value * 2)
 
 
+def require_traceable_hooks():
+    """Returns what turns compiled autograd on."""
+    enable = releases.find("_enable", "torch._dynamo.compiled_autograd")
+    if not enable or not hasattr(releases.fsdp2_module("_fsdp_state"), "disable_if_config_true"):
+        pytest.skip("this torch cannot trace FSDP2's hooks on their own")
+    return enable
+
+
 @pytest.mark.ranks(1)
 def test_fsdp2_hooks_are_traced_without_a_graph_break(world):
-    enable = releases.find("_enable", "torch._dynamo.compiled_autograd")
-    if enable is None or not hasattr(
-        releases.fsdp2_module("_fsdp_state"), "disable_if_config_true"
-    ):
-        pytest.skip("this torch cannot trace FSDP2's hooks on their own")
+    enable = require_traceable_hooks()
     policy = releases.MixedPrecisionPolicy(torch.float64, output_dtype=torch.float64)
     model = releases.fully_shard(Doubler(), mesh=world.mesh, mp_policy=policy)
     state = Plain(torch.ones(1, device=world.device, requires_grad=True))
@@ -90,9 +94,7 @@ def test_fsdp2_traces_an_output_that_holds_constants(world):
         state._register_pre_backward_hook((x, None, x.dtype, x.device, x.shape, Mode.TRAIN, "a"))
         return x * 2
 
-    if not hasattr(releases.fsdp2_module("_fsdp_state"), "disable_if_config_true"):
-        pytest.skip("this torch cannot trace FSDP2's hooks on their own")
-    enable = releases.find("_enable", "torch._dynamo.compiled_autograd")
+    enable = require_traceable_hooks()
     with torch._dynamo.config.patch(skip_fsdp_hooks=False), enable(lambda graph: graph):
         assert hook(torch.ones(1, device=world.device, requires_grad=True)).item() == 2
 
@@ -101,8 +103,7 @@ def test_fsdp2_traces_an_output_that_holds_constants(world):
 @releases.needs_release((2, 10), "Dynamo stops sooner in its unshard")
 def test_the_unshard_of_one_rank_is_traced_up_to_its_event(world):
     """Dynamo cannot trace the CPU's events, on stock torch either. They come after the copies."""
-    if not hasattr(releases.fsdp2_module("_fsdp_state"), "disable_if_config_true"):
-        pytest.skip("this torch cannot trace FSDP2's hooks on their own")
+    require_traceable_hooks()
     if world.device.type != "cpu":
         pytest.skip("it stops at the CPU's events")
     model = releases.fully_shard(torch.nn.Linear(2, 2), mesh=world.mesh)

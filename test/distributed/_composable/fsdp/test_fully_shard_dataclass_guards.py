@@ -177,10 +177,7 @@ class Distilling(nn.Module):
 
 
 def skip_upstreams_fix(container):
-    is_picked = releases.find(  # by a fork: our form of the fix does not import it there
-        "collect_grad_tensors", "torch.distributed.fsdp._fully_shard._fsdp_param_group"
-    )
-    if container is Plain and (releases.RELEASE >= (2, 12) or is_picked):
+    if container is Plain and releases.HAS_UPSTREAMS_DATACLASS_FIX:
         pytest.skip("upstream's own fix breaks this job")
 
 
