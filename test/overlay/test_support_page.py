@@ -16,13 +16,24 @@ VERIFIED = {
 }
 
 
-def cells(fixes, results, simulated=None):
-    found, head = {}, []
+def rows(fixes, results, simulated=None):
+    found = {}
     for line in support_page.render(fixes, results, simulated or {}).splitlines():
-        row = [cell.strip(" `") for cell in line.split("|")[1:-1]]
-        head = row if row[:1] == ["fix"] else head
-        found |= {row[0]: row[head.index("2.10")]} if row and len(row) == len(head) else {}
-    return found[FIX], found["fsdp2-dataclass"]
+        if line.startswith("| `"):
+            name, *row = (cell.strip(" `") for cell in line.split("|")[1:-1])
+            found[name] = dict(zip(("fits", "upstream", "proven", "stale"), row, strict=True))
+    return found
+
+
+def runs(*args):
+    """For each of the two fixes, where it is proven and where that is stale."""
+    found = rows(*args)
+    return [(found[name]["proven"], found[name]["stale"]) for name in (FIX, "fsdp2-dataclass")]
+
+
+def test_releases_are_given_as_ranges():
+    row = rows(catalog.load(), {})["fsdp2-dataclass"]
+    assert (row["fits"], row["upstream"]) == ("2.3–2.11", "2.12–2.16")
 
 
 def test_the_page_is_what_the_kept_results_give():
@@ -36,16 +47,16 @@ def test_a_changed_patch_or_test_makes_only_its_own_proof_stale(tmp_path, monkey
     ours = catalog.load()
     evidence.keep("2.10.0", evidence.record("2.10.0", ours, VERIFIED), tmp_path)
     results = evidence.kept(tmp_path)
-    assert cells(ours, {}) == ("fits", "fits")
-    assert cells(ours, results) == ("proven", "proven")
-    assert cells(ours, {}, results) == ("fits, sim", "fits, sim")
+    assert runs(ours, {}) == [("", "")] * 2
+    assert runs(ours, results) == [("2.10", "")] * 2
+    assert runs(ours, {}, results) == [("2.10 (sim)", "")] * 2
 
     for patch in shutil.copytree(ours.get(FIX).folder, tmp_path / FIX).glob("*.patch"):
         patch.write_text(patch.read_text().replace("        saved = []", "        saved = list()"))
-    assert cells(catalog.load([tmp_path / FIX]), results) == ("stale", "proven")
+    assert runs(catalog.load([tmp_path / FIX]), results) == [("", "2.10"), ("2.10", "")]
 
     monkeypatch.setattr(evidence, "SUITE", shutil.copytree(locations.SUITE, tmp_path / "suite"))
-    assert cells(ours, results) == ("proven", "proven")
+    assert runs(ours, results) == [("2.10", "")] * 2
     with (evidence.SUITE / "fsdp/test_fsdp_state_dict.py").open("a") as file:
         file.write("\n\ndef test_more(): ...\n")
-    assert cells(ours, results) == ("stale", "proven")
+    assert runs(ours, results) == [("", "2.10"), ("2.10", "")]
