@@ -1,4 +1,4 @@
-"""The faults that docs/guide/check.md says `check` finds. Their fixes end the findings."""
+"""The faults that docs/reference/check.md says `check` finds. Their fixes end the findings."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ from ..jobs import sandboxes
 CATALOG = Path(__file__).with_name("jobs") / "catalog.py"
 WRAPPERS = CATALOG.with_name("wrappers.py")
 PARALLELISM = CATALOG.with_name("parallelism.py")
-GUIDE = Path(__file__).parents[3] / "docs" / "guide" / "check.md"
+PAGE = Path(__file__).parents[3] / "docs" / "reference" / "check.md"
 SIM = ("--device", "sim")
 ON_THE_CPU = {
     "fsdp1-hybrid-one-rank": "replicas-apart",
@@ -53,8 +53,8 @@ def fixes_in(table):
     return re.findall(r"`(.+?)`", "".join(first_cells))
 
 
-def test_the_guide_lists_each_silent_fix_once():
-    section = GUIDE.read_text().partition("### The catalog's silent faults")[2].partition("\n#")[0]
+def test_the_manual_lists_each_silent_fix_once():
+    section = PAGE.read_text().partition("## The catalog's silent faults")[2].partition("\n#")[0]
     found, missed = (fixes_in(part) for part in section.split("\n\n") if part.startswith("|"))
     silent = [fix.name for fix in catalog.load().fixes if fix.silent]
     assert sorted(found + missed) == sorted(silent)
