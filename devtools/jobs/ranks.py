@@ -82,8 +82,10 @@ class _Rank:
             job.run(self.rank, *question["arguments"][self.rank])
         except BaseException as raised:  # as a CheckpointException is
             error = _describe(raised)
-        if self.device == "sim" and (races := torch.sim.take_races()):
-            error = error or "Race: " + _plain(races[0])
+        if self.device == "sim":
+            torch.sim.synchronize()  # as its process's end would: the next job frees what it left
+            if races := torch.sim.take_races():
+                error = error or "Race: " + _plain(races[0])
         return dict(job.RECORD, collectives=self.collectives, error=error)
 
     def wait_for_the_peer(self, *, has_failed: bool) -> bool:
