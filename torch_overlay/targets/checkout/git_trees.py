@@ -1,6 +1,7 @@
 """A commit and a work tree, as source trees for the planner."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from torch_overlay.errors import OverlayError
 from torch_overlay.planning.trees import FolderTree, Tree
 from torch_overlay.system.git import Git
+from torch_overlay.targets.checkout import blobs
 from torch_overlay.targets.checkout.repository import Repository
 
 _LANDMARKS = ("torch/__init__.py", "torch/nn/parallel/distributed.py")
@@ -19,16 +21,19 @@ class CommitTree:
     commit: str
 
     @cached_property
-    def blobs(self) -> dict[str, str]:
+    def ids(self) -> dict[str, str]:
         """The id of each plain file. A partial clone knows these without fetching the files."""
         rows = self.git.fields("ls-tree", "-rz", self.commit, "--", "torch", "version.txt")
         entries = (row.partition("\t") for row in rows)
         return {path: about.split()[2] for about, _, path in entries if about.startswith("100")}
 
     def read(self, path: str) -> bytes | None:
-        if path not in self.blobs or _is_stale_version(self, path):
+        if path not in self.ids or _is_stale_version(self, path):
             return None
-        return _blob(self.git.folder, self.blobs[path])
+        return blobs.read(self.git.folder, self.ids[path])
+
+    def read_ahead(self, paths: Iterable[str]) -> None:
+        blobs.read_ahead(self.git.folder, (self.ids[path] for path in paths if path in self.ids))
 
 
 @dataclass(frozen=True)
@@ -47,19 +52,13 @@ class WholeTree:
         if end < 0:
             return None
         _, kind, name = rows[rows.rfind(b"\0", 0, end) + 1 : end].decode().split()
-        return _blob(self.git.folder, name) if kind == "blob" else None
+        return blobs.read(self.git.folder, name) if kind == "blob" else None
 
 
 @lru_cache(maxsize=128)
 def _listing(folder: Path, commit: str, part: str) -> bytes:
     """A partial clone has this too, and so never takes a file that it cannot fetch for absent."""
     return Git(folder).run("ls-tree", "-rz", commit, "--", part)
-
-
-@lru_cache(maxsize=1024)
-def _blob(folder: Path, name: str) -> bytes:
-    """By its id, so that a series of commits reads each file only when it changes."""
-    return Git(folder).run("cat-file", "blob", name)
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,8 @@ def plan_for(
 ) -> Plan:
     """`plan.make` with history."""
     vouched = dict(vouched or {})
+    if isinstance(tree, CommitTree):
+        tree.read_ahead(path for fix in catalog.fixes for path in fix.paths)
     planned = _with_recorded_revisions(plan.make(tree, catalog, chosen, vouched), tree, catalog)
     # An outdated fix has a commit too, and that must not vouch for it.
     relaid = _relaid(planned, tree)

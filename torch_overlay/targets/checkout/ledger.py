@@ -1,6 +1,5 @@
 """Which commits of a branch hold fixes, as their messages say, and what is left of each."""
 
-import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,8 +23,10 @@ from torch_overlay.planning import (
 )
 from torch_overlay.planning.trees import Changes, Tree, version_of
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import edit_places
+from torch_overlay.targets.checkout import blobs, edit_places
 from torch_overlay.targets.checkout.git_trees import WholeTree
+
+_ABSENT, _SUBMODULE = "000000", "160000"  # as git gives the mode of a file
 
 
 @dataclass(frozen=True)
@@ -234,16 +235,20 @@ def read(folder: Path, head: str) -> Ledger:
 @lru_cache(maxsize=512)
 def delta_of(folder: Path, commit: str) -> Delta:
     """The files that a commit changed. None are known without its parent."""
-    git = Git(folder)
-    done = git.attempt("diff-tree", "-r", "-z", "--no-renames", "--no-commit-id", commit)
+    done = Git(folder).attempt("diff-tree", "-r", "-z", "--no-renames", "--no-commit-id", commit)
     words = done.stdout.decode(errors="surrogateescape").split("\0")
-    blobs = {}
+    old_ids, new_ids = {}, {}
     for about, path in zip(words[::2], words[1::2], strict=False):
-        if "160000" not in about.split()[1]:  # a submodule has no content here
-            blobs[path] = about.split()[2:4]
-    contents = _contents(git, [blob for pair in blobs.values() for blob in pair if int(blob, 16)])
-    old = {path: contents.get(pair[0]) for path, pair in blobs.items()}
-    return Delta(old, {path: contents.get(pair[1]) for path, pair in blobs.items()})
+        old_mode, new_mode, old_id, new_id, _ = about.lstrip(":").split()
+        if _SUBMODULE not in (old_mode, new_mode):
+            old_ids[path] = "" if old_mode == _ABSENT else old_id
+            new_ids[path] = "" if new_mode == _ABSENT else new_id
+    blobs.read_ahead(folder, filter(None, [*old_ids.values(), *new_ids.values()]))
+    return Delta(_contents(folder, old_ids), _contents(folder, new_ids))
+
+
+def _contents(folder: Path, ids: Mapping[str, str]) -> Changes:
+    return {path: blobs.read(folder, name) if name else None for path, name in ids.items()}
 
 
 @lru_cache(maxsize=256)
@@ -267,17 +272,6 @@ def _is_squash(message: str) -> bool:
         listed = message.count("\n\n* ")
     has_several = len(commit_messages.records_in(message)) > 1
     return listed > 1 or has_several or bool(commit_messages.removals_in(message))
-
-
-def _contents(git: Git, blobs: Sequence[str]) -> dict[str, bytes]:
-    asked = "".join(f"{blob}\n" for blob in blobs).encode()
-    stream = io.BytesIO(git.run("cat-file", "--batch", stdin=asked))
-    contents = {}
-    for blob in blobs:
-        size = stream.readline().split()[-1]
-        if size.isdigit():
-            contents[blob] = stream.read(int(size) + 1)[:-1]
-    return contents
 
 
 def _lost_edits(diff: FileDiff, then: bytes, now: bytes, later: Sequence[Delta]) -> Iterator[Edit]:

@@ -140,7 +140,7 @@ def _difference(source: Source, stock: Tree, path: str) -> bytes | None:
     """The checkout's content, where it is not the install's."""
     installed = stock.read(path)
     # By id, which spares a partial clone from fetching every file.
-    if isinstance(source, CommitTree) and source.blobs.get(path) == mailbox.blob_id(installed):
+    if isinstance(source, CommitTree) and source.ids.get(path) == mailbox.blob_id(installed):
         return None
     content = source.read(path)
     if content is None:
