@@ -26,6 +26,7 @@ def in_turn():
         print(f"rank {dist.get_rank()} ran seed {seed}, of {spec.steps} steps", flush=True)
         del job, sys.modules["job"]
         gc.collect()
+        gc.freeze()  # so that the next job's collections pass over torch
     dist.barrier()
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy
 import torch
+import torch._dynamo  # once, and not by each rank's optimizer
 import torch.distributed as dist
 import torch.distributed.checkpoint.state_dict as checkpoints
 import torch.multiprocessing as mp
