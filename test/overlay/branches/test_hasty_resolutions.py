@@ -141,6 +141,11 @@ def test_the_forks_call_of_a_method_of_the_fix(repo):
     repo.commit({"torch/vendor.py": call})
     done = repo.overlay("backport", "--refresh", "--onto", BRANCH, "--fix", FLUSH, expect=1)
     assert "torch/vendor.py uses .set_reduce_scatter_unused_params" in done.err
+    done = repo.overlay("revert", "fsdp2-unused-params", expect=1)
+    assert "torch/vendor.py uses .set_reduce_scatter_unused_params" in done.err
+    assert not repo.git("status", "--porcelain")
+    repo.git("rm", "-q", "torch/vendor.py")
+    repo.overlay("revert", "fsdp2-unused-params")
 
 
 @pytest.mark.parametrize("branch", ["release/2.5", BRANCH, "release/2.13"])

@@ -1,19 +1,16 @@
 """The uses, anywhere in a branch, of names that went with a fix."""
 
-import ast
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from torch_overlay.branches import undefined
 from torch_overlay.errors import ConflictError
-from torch_overlay.planning import code, modules
+from torch_overlay.planning import modules
 from torch_overlay.planning.trees import Tree
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import ledger, lost_names
+from torch_overlay.targets.checkout import lost_members, lost_names
 from torch_overlay.targets.checkout.git_trees import WholeTree, head_of
 
-_ATTRIBUTE = re.compile(rb"^ +self\.(\w+)(?:: [^=\n]+)? = ", re.M)
 _LOCAL = re.compile(rb"^ +(\w+)(?:: [^=\n]+)? = ", re.M)
 
 
@@ -44,15 +41,15 @@ def _since(git: Git, start: str, coming: Tree) -> list[_Orphan]:
         if old is None or not path.endswith(".py"):
             continue
         lost = lost_names.between(old, new)
-        if gone := _members(old) - _members(new):
+        if gone := lost_members.defined_in(old) - lost_members.defined_in(new):
             members |= gone
-            returning |= gone & _members(coming.read(path))
+            returning |= gone & lost_members.defined_in(coming.read(path))
         # A quick look, which spares most branches the slow one.
         is_used_at_home |= any(name.encode() in (new or b"") for name in lost)
         is_used_at_home |= any(name in (new or b"") for name in _assigned(old) - _assigned(new))
         for use in lost_names.uses(git, now, path, old, "HEAD"):
             found.append(_Orphan(use.text, modules.provides(coming, use.module, use.name)))
-    for name, text in _uses_of_members(git, now, start, members):
+    for name, text in lost_members.uses(git, now, start, members, "HEAD"):
         found.append(_Orphan(text, name in returning))
     if is_used_at_home:
         for lack in undefined.names(git, start):
@@ -63,41 +60,3 @@ def _since(git: Git, start: str, coming: Tree) -> list[_Orphan]:
 
 def _assigned(source: bytes | None) -> set[bytes]:
     return set(_LOCAL.findall(source or b""))
-
-
-def _members(source: bytes | None) -> set[bytes]:
-    """The methods and attributes that its classes define."""
-    names = set(_ATTRIBUTE.findall(source or b""))
-    for node in ast.walk(modules.parsed(source or b"") or ast.parse("")):
-        if isinstance(node, ast.ClassDef):
-            names.update(
-                each.name.encode() for each in node.body if isinstance(each, ast.FunctionDef)
-            )
-    return names
-
-
-def _was_in_use(git: Git, start: str, name: bytes) -> bool:
-    """Whether code from before our first commit had such an attribute, perhaps one of C++."""
-    holdings = ledger.read(git.folder, start).holdings
-    if not holdings:
-        return False
-    pattern, before = rf"\.{name.decode()}([^[:alnum:]_]|$)", f"{holdings[-1].commit}^"
-    return (
-        git.attempt("grep", "-q", "-E", "-e", pattern, before, "--", "torch/*.py").returncode == 0
-    )
-
-
-def _uses_of_members(
-    git: Git, now: WholeTree, start: str, lost: set[bytes]
-) -> Iterator[tuple[bytes, str]]:
-    """A call does not name its class, so only a name that all of torch has lost counts."""
-    paths = lost_names.mentioning(git, set(map(bytes.decode, lost)), "HEAD")
-    sources = {p: code.only(now.read(p) or b"") for p in paths if p.startswith("torch/")}
-    for name in sorted(lost):
-        definition = re.compile(rb"\b(?:def|class) %s\b|\b%s(?:: | = )" % (name, name))
-        users = [path for path, text in sources.items() if re.search(rb"\.%s\b" % name, text)]
-        if not users or any(map(definition.search, sources.values())):
-            continue
-        if not _was_in_use(git, start, name):
-            for path in users:
-                yield name, f"{path} uses .{name.decode()}, which no class has any more"

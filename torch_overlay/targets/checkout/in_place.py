@@ -22,7 +22,7 @@ from torch_overlay.planning.trees import (
     version_of,
 )
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import committer, history, lost_names
+from torch_overlay.targets.checkout import committer, history, lost_members, lost_names
 from torch_overlay.targets.checkout.git_trees import AsCommitted, WorkTree, read_any
 
 
@@ -146,13 +146,16 @@ def _without(work: WorkTree, bare: Tree, found: Mapping[Key, Variant], going: se
 
 
 def _refuse_to_orphan(work: WorkTree, changes: Changes) -> None:
-    after = ChangedTree(work, changes)
+    git, after = work.repository.git, ChangedTree(work, changes)
     uses: list[str] = []
+    members: set[bytes] = set()
     for path in (path for path in changes if path.endswith(".py")):
         old, new = work.read(path) or b"", changes[path] or b""
         undefined = needs.undefined_in(new) - needs.undefined_in(old)
         uses += [f"{path} uses {name}" for name in sorted(undefined)]
-        uses += [use.text for use in lost_names.uses(work.repository.git, after, path, old)]
+        uses += [use.text for use in lost_names.uses(git, after, path, old)]
+        members |= lost_members.defined_in(old) - lost_members.defined_in(new)
+    uses += [text for _, text in lost_members.uses(git, after, work.head.commit, members)]
     if uses:
         raise ConflictError(
             "the checkout's own code uses names that would go with the fixes",
