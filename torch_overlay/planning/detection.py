@@ -183,6 +183,19 @@ def substance(diffs: Iterable[FileDiff]) -> list[object]:
     return found
 
 
+def does_more(variant: Variant, other: Variant) -> bool:
+    """Whether it adds every line of code that the other one adds, and some besides."""
+    return _added_code(variant) > _added_code(other)
+
+
+def _added_code(variant: Variant) -> set[tuple[str, bytes]]:
+    added: set[tuple[str, bytes]] = set()
+    for diff in variant.diffs:
+        for edit in _code_edits(diff):
+            added.update((diff.path, line.strip()) for line in code.only(edit.new).splitlines())
+    return {(path, line) for path, line in added if line}
+
+
 def _code_edits(diff: FileDiff) -> Iterable[Edit]:
     return (edit for edit in diff.edits if not imports.of_edit(edit))
 
@@ -218,7 +231,17 @@ def _has_all(tree: Tree, variant: Variant, form: Form, later: Sequence[Variant] 
             adds_code |= bool(form(new).strip())
         elif site.changes_code and site.is_unmade():  # such as an indent
             return False
-    return adds_code
+    return adds_code and (bool(later) or _has_each_twin(tree, variant, form))
+
+
+def _has_each_twin(tree: Tree, variant: Variant, form: Form) -> bool:
+    """Whether lines that it adds in several places stand that often. One must not pass for two."""
+    for diff in variant.diffs:
+        added = [form(edit.new) for edit in _code_edits(diff) if code.only(edit.new).strip()]
+        for lines in {each for each in added if added.count(each) > 1}:
+            if form(plain(tree.read(diff.path) or b"")).count(lines) < added.count(lines):
+                return False
+    return True
 
 
 def _has_other_statements(tree: Tree, variant: Variant, later: Sequence[Variant] = ()) -> bool:

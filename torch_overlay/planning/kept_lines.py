@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from torch_overlay.patchset.diffs import Edit, Hunk
 from torch_overlay.planning import code, imports
-from torch_overlay.planning.sites import squeezed
+from torch_overlay.planning.sites import nearest_context, squeezed
 
 _SHORTEST_LINE = 8
 _ALIKE = 0.75
@@ -25,7 +25,10 @@ def are_in(text: bytes, hunk: Hunk, edit: Edit, then: bytes = b"") -> bool:
     removed = _telling(edit.old)
     if not removed or imports.of_edit(edit) or _is_only_relaid(text, hunk, edit, then):
         return False
-    for place in _places(text if then else function_of(hunk, text) or text, hunk, edit):
+    part = text if then else function_of(hunk, text) or text
+    if not squeezed(edit.new) and _count_in_place(part, edit) > _count_in_place(then, edit):
+        return True
+    for place in _places(part, hunk, edit):
         lost = [line for line in _code_lines(hunk.after) if line not in place]
         for line in place:
             if line not in squeezed(hunk.after) and line not in squeezed(then):
@@ -55,6 +58,16 @@ def fill_a_gap(edit: Edit, then: bytes, now: bytes) -> bool:
     then, now = squeezed(then), squeezed(now)
     are_both_there = all(now.count(line) >= then.count(line) for line in (above[-1], below[0]))
     return are_both_there and now.count(above[-1] + below[0]) < then.count(above[-1] + below[0])
+
+
+def _count_in_place(text: bytes, edit: Edit) -> int:
+    """How often the old lines stand beside a neighbour. The fork may have changed the other."""
+    above, below = map(squeezed, nearest_context(edit))
+    old, count = squeezed(edit.old), 0
+    for neighbour, together in ((above, above + old), (below, old + below)):
+        if len(neighbour) >= _SHORTEST_LINE:
+            count += squeezed(text).count(together)
+    return count
 
 
 def _is_only_relaid(text: bytes, hunk: Hunk, edit: Edit, then: bytes) -> bool:

@@ -142,6 +142,8 @@ class Remnants:
         for other in likelier:
             if detection.has_gap(self._tree, other) or self._has_more_of(other, found):
                 return None
+            if other is variants[0] and detection.does_more(other, found):  # its release's own
+                return None
         if patch_stack.name_problem(self._tree, found, variants):
             return None
         return None if detection.has_removed_lines(self._tree, found) else found

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.diffs import Edit, FileDiff, Hunk, split_lines
-from torch_overlay.planning import code, imports, modules, sites
+from torch_overlay.planning import code, imports, kept_lines, modules, sites
 from torch_overlay.planning.sites import squeezed
 
 _SHORTEST_ANCHOR = 8
@@ -62,13 +62,26 @@ def dropped_edits(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> Iterato
             is_move = all(not wanted[line] for line in own)
             if not is_short and not is_move:
                 continue
-            scope = mailbox.scope_of(edit.above) or hunk.scope
+            scope = _scope(hunk, edit)
             before, after, today = (_part(text, scope) for text in (old, new, now))
-            if not today or _is_made(sites.Site(today, hunk, edit, undoing), is_move):
+            if not today:
                 continue
-            instead = _added_at(edit, before, after)
+            suspects = [edit]
+            is_made = _is_made(sites.Site(today, hunk, edit, undoing), is_move)
+            if is_made and not kept_lines.are_in(now, hunk, edit):
+                # The lines that stand there may be a twin's, and they vouch for one edit only.
+                suspects = _twins(diff, scope, edit)
+                if squeezed(today).count(squeezed(edit.new)) >= len(suspects):
+                    continue
+            instead = (line for each in suspects for line in _added_at(each, before, after))
             if not any(made[line] > 0 and line not in wanted for line in instead):
                 yield edit
+
+
+def count_homeless(diff: FileDiff, source: bytes) -> int:
+    """How many of the edits were written for a function that the source does not have."""
+    scopes = (_scope(hunk, edit) for hunk in diff.hunks for edit in hunk.edits)
+    return sum(not _part(source, scope) for scope in scopes)
 
 
 def _added_at(edit: Edit, before: bytes, after: bytes) -> Iterator[bytes]:
@@ -103,6 +116,20 @@ def _balance(old: bytes, new: bytes) -> Counter[bytes]:
     balance = Counter(_code_lines(new))
     balance.subtract(_code_lines(old))
     return balance
+
+
+def _scope(hunk: Hunk, edit: Edit) -> bytes:
+    return mailbox.scope_of(edit.above) or hunk.scope
+
+
+def _twins(diff: FileDiff, scope: bytes, edit: Edit) -> list[Edit]:
+    """The edits that add these lines under that header, as in the same method of two classes."""
+    alike = []
+    for hunk in diff.hunks:
+        for other in hunk.edits:
+            if _scope(hunk, other) == scope and squeezed(edit.new) in squeezed(other.new):
+                alike.append(other)
+    return alike
 
 
 def _part(source: bytes, scope: bytes) -> bytes:

@@ -150,7 +150,7 @@ class Ledger:
         commits = [of_patch[0], *earlier] if earlier else [holding]
         # A follow-up's trailer names no revision.
         first = next(each for each in commits[-1].records if each[:2] == record[:2])
-        meant = _meant(first, catalog)
+        meant = _most_at_home(_meant(first, catalog), tree)
         return bool(meant) and all(_all_drop_an_edit(commits, each, tree) for each in meant)
 
     def built_on(self, holding: Holding, record: Record) -> list[Holding]:
@@ -181,6 +181,15 @@ def is_for_another_release(record: Record, catalog: Catalog, tree: Tree) -> bool
 
 def _all_drop_an_edit(commits: Sequence[Holding], variant: Variant, tree: Tree) -> bool:
     return bool(set.intersection(*(each.delta.dropped_of(variant, tree) for each in commits)))
+
+
+def _most_at_home(variants: Sequence[Variant], tree: Tree) -> list[Variant]:
+    """One for another release's functions would miss nothing here, and so must not vouch."""
+    counts = []
+    for variant in variants:
+        texts = ((diff, file_patcher.plain(tree.read(diff.path) or b"")) for diff in variant.diffs)
+        counts.append(sum(edit_places.count_homeless(diff, text) for diff, text in texts))
+    return [each for each, count in zip(variants, counts, strict=True) if count == min(counts)]
 
 
 def _variants(record: Record, catalog: Catalog) -> Sequence[Variant]:
