@@ -35,7 +35,7 @@ def uses(
     sources = {p: code.only(now.read(p) or b"") for p in paths if p.startswith("torch/")}
     for name in sorted(lost):
         definition = re.compile(rb"\b(?:def|class) %s\b|\b%s(?:: | = )" % (name, name))
-        users = [path for path, text in sources.items() if re.search(rb"\.%s\b" % name, text)]
+        users = [path for path, text in sources.items() if _is_used(name, text)]
         if not users or any(map(definition.search, sources.values())):
             continue
         if not _was_in_use(git, start, name):
@@ -43,12 +43,17 @@ def uses(
                 yield name, f"{path} uses .{name.decode()}, which no class has any more"
 
 
+def _is_used(name: bytes, source: bytes) -> bool:
+    """On anything but a module, as in `dataclasses.fields`."""
+    owners = set(re.findall(rb"(\w*)\.%s\b" % name, source))
+    return bool(owners.difference(re.findall(rb"(?m)^ *import (\w+)$", source)))
+
+
 def _was_in_use(git: Git, start: str, name: bytes) -> bool:
     """Whether code from before our first commit had such an attribute, perhaps one of C++."""
     holdings = ledger.read(git.folder, start).holdings
-    if not holdings:
-        return False
-    pattern, before = rf"\.{name.decode()}([^[:alnum:]_]|$)", f"{holdings[-1].commit}^"
+    before = f"{holdings[-1].commit}^" if holdings else start
+    pattern = rf"\.{name.decode()}([^[:alnum:]_]|$)"
     return (
         git.attempt("grep", "-q", "-E", "-e", pattern, before, "--", "torch/*.py").returncode == 0
     )
