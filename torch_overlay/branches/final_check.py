@@ -32,11 +32,14 @@ def require_sound(
 def broken(
     before: CommitTree, after: CommitTree, catalog: Catalog, removed: Collection[str]
 ) -> Iterator[str]:
-    """A line for each fix that was whole, was not taken off, and is whole no longer."""
+    """A line for each fix that is whole no longer, or that gave way to a part of its cure."""
     statuses = history.plan_for(before, catalog, catalog.fixes).statuses
     whole = [s.fix for s in statuses if s.state is State.APPLIED and s.fix.name not in removed]
-    for status in history.plan_for(after, catalog, whole).statuses if whole else ():
-        if status.is_wanting and status.fix in whole:
+    replaced = [fix for fix in catalog.fixes if fix.name in removed]
+    asked = whole + replaced
+    for status in history.plan_for(after, catalog, asked).statuses if asked else ():
+        is_in_part = status.state is State.CONFLICT and status.fix in replaced
+        if is_in_part or (status.is_wanting and status.fix in whole):
             detail = status.detail or "its lines are gone"
             yield f"this breaks {status.fix.name}, so `status --check` will fail: {detail}"
 

@@ -132,8 +132,8 @@ UNMENDED: dict[str, str] = {
         87364d93
     """,
     "ddp-quantization-hooks": """
-        3a2aaa2a 4acccaf2 4e50e8fa 66bc0e47 6a21eeba 7e82e40f 7fdb891c 94ba71c6 a70b66b1 c1abf6d3
-        c82b668a f97c218a
+        27cb5586 3a2aaa2a 4acccaf2 4e50e8fa 50175480 66bc0e47 6a21eeba 7e82e40f 7fdb891c 922840f2
+        94ba71c6 a70b66b1 c1abf6d3 c82b668a edf1f3c6 f97c218a
     """,
     "ddp-two-forwards": """
         bbeaf0a4
@@ -217,6 +217,6 @@ UNMENDED: dict[str, str] = {
         216eccec 2ae913b5 668a22b7 7bd26ee9 a3db73b5
     """,
     "tp-frozen-params": """
-        06869de1 18cb8987 198c5d0d 4e6f13de 5a7a0b19 6b2dee50 6e425f6a 7c920ba8 94cf9dc6
+        06869de1 18cb8987 198c5d0d 4e6f13de 5a7a0b19 6b2dee50 6e425f6a 7c920ba8 94cf9dc6 fd0e8a6b
     """,
 }

@@ -6,18 +6,19 @@ upstream's cure. So a probe is believed only if the tree has no more of the unpa
 releases have for which it says the same. `patchset/probed_releases.py` holds how much that is.
 """
 
+import posixpath
 import re
 import zlib
 from collections.abc import Iterator
 
-from torch_overlay.patchset import probed_releases
-from torch_overlay.patchset.diffs import IMPORTS
+from torch_overlay.patchset import notes, probed_releases, versions
+from torch_overlay.patchset.diffs import IMPORTS, FileDiff
 from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning import code, detection, kept_lines, sites
 from torch_overlay.planning.file_patcher import plain
 from torch_overlay.planning.sites import Site, squeezed
-from torch_overlay.planning.stock import are_of_one_release
-from torch_overlay.planning.trees import Tree
+from torch_overlay.planning.stock import are_of_one_release, is_stock
+from torch_overlay.planning.trees import Tree, version_of
 
 _SHORTEST_LINE = 8
 _DEFINES = re.compile(rb"\s*(?:@.*\s+)*((?:def|class) \w+)")
@@ -43,6 +44,8 @@ def doubt_of_cure(tree: Tree, fix: Fix) -> str:
 
 def doubt_of_absence(tree: Tree, fix: Fix) -> str:
     """Why the tree may have the feature after all. Empty if nothing says so."""
+    if moved := _moved_file(tree, fix):
+        return f"{moved}: it lacks what the fix looks for, though this release of torch has that"
     if not _is_to_check(tree, fix):
         return ""
     if likeness(tree, fix) <= max(_MOST, probed_releases.LIKENESS[fix.name]):
@@ -57,7 +60,7 @@ def unmended(tree: Tree, fix: Fix) -> Iterator[tuple[str, str]]:
         text = plain(tree.read(diff.path) or b"")
         for hunk in diff.hunks if text else ():
             for site in sites.of_hunk(text, hunk):
-                for sign in _signs(site):
+                for sign in (*_signs(site), *_too_few(site, diff)):
                     named = b"\0".join([sign, hunk.scope, site.edit.old, site.edit.new])
                     where = f"{diff.path}: the code near line {hunk.old_start}"
                     what = _LEFT_OVER if sign == _OURS else _IN_PART
@@ -75,6 +78,35 @@ def likeness(tree: Tree, fix: Fix) -> int:
                 found += [line in text for line in _telling(hunk.before)]
         best = max(best, 100 * sum(found) // max(len(found), 1))
     return best
+
+
+def _moved_file(tree: Tree, fix: Fix) -> str:
+    """A file of the patch that a fork has renamed or split up, in a package that it has kept.
+
+    A nightly has the number of the next release, so the one before must need the patch there too.
+    """
+    version = version_of(tree)
+    earlier = [
+        r for r in versions.RELEASES if versions.numbers(r)[:2] < versions.numbers(version)[:2]
+    ]
+    if fix.own or not earlier or not fix.series:
+        return ""
+    paths = _paths_on(version, fix) & _paths_on(earlier[-1], fix)
+    for path in sorted(paths):
+        has_package = tree.read(f"{posixpath.dirname(path)}/__init__.py") is not None
+        content = tree.read(path)
+        if has_package and (content is None or not is_stock(content)):
+            return path
+    return ""
+
+
+def _paths_on(release: str, fix: Fix) -> set[str]:
+    """The files that the fix changes on that release."""
+    paths: set[str] = set()
+    for variant in fix.series[0]:
+        if release in (notes.releases_in(variant.head) or ()):
+            paths.update(diff.path for diff in variant.diffs if not diff.creates)
+    return paths
 
 
 def _is_to_check(tree: Tree, fix: Fix) -> bool:
@@ -105,6 +137,18 @@ def _signs(site: Site) -> Iterator[bytes]:
         yield b"not removed"
     if kept_lines.are_in(site.text, site.hunk, site.edit):
         yield b"reworded"
+
+
+def _too_few(site: Site, diff: FileDiff) -> Iterator[bytes]:
+    """Where the patch makes one edit in several places, each would pass for the others."""
+    new = squeezed(site.edit.new)
+    wanted = sum(squeezed(edit.new) == new for edit in diff.edits)
+    if (
+        wanted > 1
+        and _telling(site.edit.new)
+        and (found := squeezed(site.text).count(new)) < wanted
+    ):
+        yield b"only %d" % found
 
 
 def _mostly_in(lines: list[bytes], text: bytes) -> bool:

@@ -187,6 +187,15 @@ def test_upstreams_cure_without_one_of_its_sites(trees):
         assert case.status(tree).state is State.CONFLICT
 
 
+@pytest.mark.parametrize("left", [None, b"from ._impl import *\n"], ids=["renamed", "split"])
+def test_a_file_that_a_fork_has_moved_still_needs_its_fix(trees, left):
+    case, folder = Case(trees["2.10.0"], "dcp-flush-before-sync"), "torch/distributed/checkpoint"
+    moved = {f"{folder}/filesystem.py": left, f"{folder}/__init__.py": b""}
+    assert case.status(ChangedTree(case.stock, moved)).state is State.CONFLICT
+    removed = dict.fromkeys(moved)
+    assert case.status(ChangedTree(case.stock, removed)).state is State.NOT_APPLICABLE
+
+
 @pytest.mark.parametrize("release", MINORS)
 def test_a_vendors_line_elsewhere_changes_no_state(trees, statuses, release):
     paths = {path for fix in CATALOG().fixes for path in fix.paths if path.endswith(".py")}
