@@ -219,3 +219,77 @@ def test_an_adapted_fix_that_a_rebase_takes_another_hunk_from(repo, is_resolved)
     repo.git("rebase", "-q", "-X", "ours", "vendor", BRANCH)
     assert FLUSHING not in repo.read(FILES) and "stream.drain()" in repo.read(FILES)
     assert state(repo, FLUSH) == "conflict"
+
+
+JOIN = "        for t in threads:\n            t.join()\n"
+WRITE = "        _write_files_from_queue(\n            create_stream="
+PINNED = DUMP.replace("file)", "file, protocol=4)")
+
+
+def amend(repo, path, *replacements):
+    for old, new in replacements:
+        assert repo.read(path).count(old) == 1
+        repo.write(path, repo.read(path).replace(old, new))
+    repo.git("commit", "-qa", "--amend", "--no-edit")
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        [(JOIN, ""), (WRITE, JOIN + WRITE)],
+        [(JOIN, JOIN.replace("        ", "            "))],
+    ],
+    ids=["moved", "indented"],
+)
+def test_lines_that_the_fork_only_rearranged_in_a_merged_fix_stay(repo, work):
+    edit(repo, FILES, DUMP, PINNED)
+    land(repo, "--fix", FLUSH)
+    amend(repo, FILES, *work)
+    done = repo.overlay("backport", "--refresh", "--onto", BRANCH, "--fix", BUFFERS, expect=1)
+    assert "may be your own" in done.err
+    repo.overlay("revert", FLUSH, expect=1)
+    assert not repo.git("status", "--porcelain")
+
+
+@pytest.mark.parametrize("is_follow_up", [False, True])
+def test_revert_keeps_the_forks_edit_of_a_stock_line_beside_a_fix(repo, is_follow_up):
+    land(repo, "--fix", FLUSH)
+    if is_follow_up:
+        remarked = FLUSHING.replace("()", "()  # first")
+        repo.write(FILES, repo.read(FILES).replace(DUMP, PINNED).replace(FLUSHING, remarked))
+        repo.git("commit", "-qam", f"Adapt the fix\n\nOverlay-Fix: {FLUSH}")
+    else:
+        amend(repo, FILES, (DUMP, PINNED))
+    repo.overlay("revert", FLUSH, expect=1)
+    assert PINNED in repo.read(FILES)
+
+
+@pytest.mark.parametrize("is_beside_a_change", [False, True])
+def test_a_line_that_the_fixs_own_commit_puts_too_late(repo, is_beside_a_change):
+    land(repo, "--fix", FLUSH)
+    end = "                    os.sync()\n\n        # delete"
+    changes = [(FLUSHING, ""), (end, end.replace("\n\n", f"\n{FLUSHING}\n"))]
+    if is_beside_a_change:
+        changes.append((DUMP + IF_SYNC, DUMP + IF_SYNC.replace(":", " and self.is_local:")))
+    amend(repo, FILES, *changes)
+    assert state(repo, FLUSH) == "conflict"
+
+
+def test_a_check_that_the_fixs_own_commit_puts_too_early(repo):
+    name, check = "dcp-writer-thread-errors", "        if errors:\n            raise errors[0]\n"
+    land(repo, "--fix", name)
+    amend(repo, FILES, (check, ""), (JOIN, check + JOIN))
+    assert state(repo, name) == "conflict"
+
+
+def test_a_pick_that_replaces_a_fix_with_a_part_of_its_cure_says_so(repo, release_sources):
+    name, style = "tp-frozen-params", "torch/distributed/tensor/parallel/style.py"
+    paths = (style, "torch/distributed/tensor/_api.py")
+    cure = upstream(repo, {p: (release_sources("2.11") / p).read_text() for p in paths}, "Cure")
+    land(repo, "--fix", name)
+    shard = "param, device_mesh, [Shard(1)], src_data_rank="
+    edit(repo, style, shard + "self.src_data_rank", shard + "None")
+    done = repo.overlay("pick", cure, "--onto", BRANCH, "-X", "ours")
+    assert f"this breaks {name}" in done.out
+    repo.git("merge", "-q", "--ff-only", TOPIC)
+    assert state(repo, name) == "conflict"

@@ -8,10 +8,17 @@ from dataclasses import dataclass
 from torch_overlay.branches.removal import released_lines
 from torch_overlay.patchset import mailbox, released
 from torch_overlay.patchset.catalog import Catalog
+from torch_overlay.patchset.diffs import Edit, FileDiff
 from torch_overlay.patchset.fixes import Fix, Variant
 from torch_overlay.planning import imports
 from torch_overlay.planning.trees import Tree
-from torch_overlay.targets.checkout.adaptations import TELLING, is_inside, only_serves, stripped
+from torch_overlay.targets.checkout.adaptations import (
+    TELLING,
+    is_inside,
+    only_serves,
+    rearranges,
+    stripped,
+)
 from torch_overlay.targets.checkout.ledger import Delta, lines_of
 
 
@@ -32,24 +39,30 @@ class Known:
         return any(self.telling(change.added(p)) & lines_of(tree.read(p)) for p in change.new)
 
     def strange_files(self, change: Delta, adapted: Sequence[Variant] = ()) -> list[str]:
-        """Those that gain or lose any other line. Inside the hunks of `adapted`, they may."""
-        edits = {diff.path: diff.edits for diff in mailbox.compare(change.old, change.new)}
-        code = [edit for each in edits.values() for edit in each if not imports.of_edit(edit)]
-        strange = []
-        for path in edits:
-            # Two diffs of one change may pair its lines differently, so only the balance counts.
-            balance: Counter[bytes] = Counter()
-            for edit in edits[path]:
-                meaning = imports.of_edit(edit)
-                if meaning and _import_marks(meaning) <= self.marks:
-                    continue
-                if not only_serves(edit, code) and not is_inside(edit, adapted):
-                    balance.update(stripped(edit.new))
-                    balance.subtract(stripped(edit.old))
-            marks = {_mark("+" if n > 0 else "-", line) for line, n in balance.items() if n}
-            if marks - self.marks:
-                strange.append(path)
-        return strange
+        """Those that gain, lose or move any other line. Inside the hunks of `adapted`, they may."""
+        diffs = mailbox.compare(change.old, change.new)
+        code = [edit for diff in diffs for edit in diff.edits if not imports.of_edit(edit)]
+        return [diff.path for diff in diffs if self._is_strange(diff, code, adapted)]
+
+    def _is_strange(self, diff: FileDiff, code: Sequence[Edit], adapted: Sequence[Variant]) -> bool:
+        # Two diffs of one change may pair its lines differently, so the balance counts.
+        balance: Counter[bytes] = Counter()
+        excused: set[bytes] = set()
+        for edit in diff.edits:
+            meaning = imports.of_edit(edit)
+            if meaning and _import_marks(meaning) <= self.marks:
+                continue
+            if only_serves(edit, code) or is_inside(edit, adapted):
+                excused.update(stripped(edit.old), stripped(edit.new))
+            else:
+                balance.update(stripped(edit.new))
+                balance.subtract(stripped(edit.old))
+
+        def is_explained(line: bytes) -> bool:
+            return line in excused or any(_mark(sign, line) in self.marks for sign in "+-")
+
+        marks = {_mark("+" if n > 0 else "-", line) for line, n in balance.items() if n}
+        return bool(marks - self.marks) or rearranges(diff, is_explained)
 
 
 def of(names: Iterable[str], catalog: Catalog) -> Known:

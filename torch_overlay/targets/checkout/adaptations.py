@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from torch_overlay.patchset.diffs import Edit, FileDiff, Hunk
 from torch_overlay.patchset.fixes import Variant
@@ -14,9 +14,14 @@ TELLING = 24  # anyone may write a shorter line by chance
 def only_rewrites(change: Variant, patch: Variant) -> bool:
     """Whether each line in which the change differs stands in place of one of the patch's."""
     made, meant = _code_edits(change), _code_edits(patch)
-    surplus = _balance(made)
-    surplus.subtract(_balance(meant))
-    if sum(surplus.values()) > 0:
+    done, wanted = _balance(made), _balance(meant)
+    # Of the lines that come, and of those that go, it must have no more than the patch.
+    if (+done).total() > (+wanted).total() or (-done).total() > (-wanted).total():
+        return False
+    surplus = done.copy()
+    surplus.subtract(wanted)
+    explained = wanted.keys() | {line for line, count in done.items() if count}
+    if any(rearranges(diff, explained.__contains__) for diff in change.diffs):
         return False
     known, _ = imports.net(edit for diff in patch.diffs for edit in diff.edits)
     for diff in (diff for diff in change.diffs if not diff.creates):
@@ -29,6 +34,19 @@ def only_rewrites(change: Variant, patch: Variant) -> bool:
             if not is_ours:
                 return False
     return {d.path for d in change.diffs if d.creates} <= patch.paths
+
+
+def rearranges(diff: FileDiff, is_explained: Callable[[bytes], bool]) -> bool:
+    """Whether it moves or indents any other line. A count of lines does not show that."""
+    of_imports: set[bytes] = set()
+    for edit in filter(imports.of_edit, diff.edits):
+        of_imports.update(stripped(edit.old), stripped(edit.new))
+
+    def others(texts: Iterable[bytes]) -> list[bytes]:
+        lines = (line.rstrip() for text in texts for line in text.splitlines() if line.strip())
+        return [x for x in lines if x.strip() not in of_imports and not is_explained(x.strip())]
+
+    return others(hunk.before for hunk in diff.hunks) != others(hunk.after for hunk in diff.hunks)
 
 
 def hunks_apart(diff: FileDiff, patch: Variant) -> tuple[Hunk, ...]:

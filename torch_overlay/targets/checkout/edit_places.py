@@ -5,6 +5,7 @@ lines.
 """
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from torch_overlay.planning import code, imports, kept_lines, modules, sites
 from torch_overlay.planning.sites import squeezed
 
 _SHORTEST_ANCHOR = 8
+_OPENS_A_DEFINITION = re.compile(rb"\s*(@|def |class )")  # which may stand anywhere
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,11 @@ def dropped_edits(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> Iterato
             own = _balance(edit.old, edit.new)
             is_short = any(wanted[line] * made[line] < wanted[line] ** 2 for line in own)
             is_move = all(not wanted[line] for line in own)
-            if not is_short and not is_move:
-                continue
             scope = _scope(hunk, edit)
+            if not is_short and not is_move:
+                if all(_is_astray(text, scope, hunk, edit, undoing) for text in (new, now)):
+                    yield edit
+                continue
             before, after, today = (_part(text, scope) for text in (old, new, now))
             if not today:
                 continue
@@ -82,6 +86,23 @@ def count_homeless(diff: FileDiff, source: bytes) -> int:
     """How many of the edits were written for a function that the source does not have."""
     scopes = (_scope(hunk, edit) for hunk in diff.hunks for edit in hunk.edits)
     return sum(not _part(source, scope) for scope in scopes)
+
+
+def _is_astray(source: bytes, scope: bytes, hunk: Hunk, edit: Edit, undoing: Edit) -> bool:
+    """Whether the new lines stand past their neighbours, or have left their place empty."""
+    added = squeezed(edit.new)
+    if not added or hunk.after in source or _OPENS_A_DEFINITION.match(edit.new):
+        return False
+    site = sites.Site(_part(source, scope), hunk, edit, undoing)
+    if site.is_unmade(squeezed):
+        return True
+    bodies = [body for f in _functions(source) if added in (body := squeezed(f.body))]
+    for body in bodies:
+        above = _anchor(reversed(undoing.above), squeezed(hunk.after), body) or 0
+        below = _anchor(undoing.below, squeezed(hunk.after), body) or len(body)
+        if below < above or added in body[above:below]:
+            return False
+    return bool(bodies)
 
 
 def _added_at(edit: Edit, before: bytes, after: bytes) -> Iterator[bytes]:
