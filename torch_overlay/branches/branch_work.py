@@ -126,8 +126,10 @@ class BranchWork(ABC, Generic[Outcome]):
         outcome.removed = history.removals_in(git, *unpublished)
         outcome.commit_count = int(git.text("rev-list", "--count", *unpublished))
         if outcome.commit_count and outcome.result is not BranchResult.CONFLICT:
+            oldest = git.text("rev-list", "--topo-order", *unpublished).split()[-1]
+            before = CommitTree(git, git.text("rev-parse", f"{oldest}^"))
             tree = CommitTree(git, outcome.commit)
-            final_check.require_sound(tree, self.catalog, added, outcome.removed, vouched)
+            final_check.require_sound(before, tree, self.catalog, added, outcome.removed, vouched)
             if not self.topic.dry_run:
                 self.topic.publish(outcome.commit)
                 outcome.topic = self.topic.name

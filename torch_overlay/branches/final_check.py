@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
+from torch_overlay.branches.removal import leftovers
 from torch_overlay.branches.removal.inventory import Inventory
 from torch_overlay.errors import ConflictError
 from torch_overlay.patchset.catalog import Catalog
@@ -12,6 +13,7 @@ from torch_overlay.targets.checkout.git_trees import CommitTree
 
 
 def require_sound(
+    before: CommitTree,
     tree: CommitTree,
     catalog: Catalog,
     added: Collection[str],
@@ -21,6 +23,8 @@ def require_sound(
     """A fix that went on is whole and can run. One that came off is gone, and nothing needs it."""
     gone = {*removed} - {*added}
     faults = [*_of_added(tree, catalog, added, vouched), *_of_gone(tree, catalog, gone)]
+    if gone:
+        faults += leftovers.of(before, tree, catalog, gone)
     if faults:
         raise ConflictError(
             "the result would have a broken fix",

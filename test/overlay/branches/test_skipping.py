@@ -91,5 +91,5 @@ def test_a_broken_result_is_refused(fork, own, text, added, removed, fault):
     fork.commit({KNOBS: text}, "--allow-empty")
     tree = CommitTree(Git(fork.root), fork.git("rev-parse", "HEAD"))
     with pytest.raises(ConflictError) as raised:
-        final_check.require_sound(tree, catalog.load([own[1]]), added, removed, {})
+        final_check.require_sound(tree, tree, catalog.load([own[1]]), added, removed, {})
     assert fault in str(raised.value)
