@@ -254,7 +254,8 @@ def _has_other_statements(tree: Tree, variant: Variant, later: Sequence[Variant]
             from torch_overlay.planning import nesting  # most runs have no need of a tokenizer
 
             for site in sites.of_hunk(text, hunk):
-                if not nesting.is_as_written(site) and not _is_rewritten(site, later):
+                is_as_written = nesting.is_as_written(site) and not site.is_past_a_neighbour
+                if not is_as_written and not _is_rewritten(site, later):
                     return True
     return False
 

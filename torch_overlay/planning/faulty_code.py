@@ -11,14 +11,15 @@ import re
 import zlib
 from collections.abc import Iterator
 
-from torch_overlay.patchset import notes, probed_releases, versions
+from torch_overlay.patchset import notes, probed_releases
 from torch_overlay.patchset.diffs import IMPORTS, FileDiff
 from torch_overlay.patchset.fixes import Fix, Variant
+from torch_overlay.patchset.stock_members import MEMBERS
 from torch_overlay.planning import code, detection, kept_lines, sites
 from torch_overlay.planning.file_patcher import plain
 from torch_overlay.planning.sites import Site, squeezed
-from torch_overlay.planning.stock import are_of_one_release, is_stock
-from torch_overlay.planning.trees import Tree, version_of
+from torch_overlay.planning.stock import are_of_one_release, is_stock, releases_with
+from torch_overlay.planning.trees import Tree
 
 _SHORTEST_LINE = 8
 _DEFINES = re.compile(rb"\s*(?:@.*\s+)*((?:def|class) \w+)")
@@ -44,8 +45,8 @@ def doubt_of_cure(tree: Tree, fix: Fix) -> str:
 
 def doubt_of_absence(tree: Tree, fix: Fix) -> str:
     """Why the tree may have the feature after all. Empty if nothing says so."""
-    if moved := _moved_file(tree, fix):
-        return f"{moved}: it lacks what the fix looks for, though this release of torch has that"
+    if lost := _lost_by_a_fork(tree, fix):
+        return f"{lost}: it lacks what the fix looks for, though this release of torch has that"
     if not _is_to_check(tree, fix):
         return ""
     if likeness(tree, fix) <= max(_MOST, probed_releases.LIKENESS[fix.name]):
@@ -80,24 +81,23 @@ def likeness(tree: Tree, fix: Fix) -> int:
     return best
 
 
-def _moved_file(tree: Tree, fix: Fix) -> str:
-    """A file of the patch that a fork has renamed or split up, in a package that it has kept.
+def _lost_by_a_fork(tree: Tree, fix: Fix) -> str:
+    """An edited or moved file of the patch, if the stock files are of a release that needs it.
 
-    A nightly has the number of the next release, so the one before must need the patch there too.
+    A fork may have left out a whole package, though.
     """
-    version = version_of(tree)
-    earlier = [
-        r for r in versions.RELEASES if versions.numbers(r)[:2] < versions.numbers(version)[:2]
-    ]
-    if fix.own or not earlier or not fix.series:
+    if fix.own or not fix.series:
         return ""
-    paths = _paths_on(version, fix) & _paths_on(earlier[-1], fix)
-    for path in sorted(paths):
-        has_package = tree.read(f"{posixpath.dirname(path)}/__init__.py") is not None
-        content = tree.read(path)
-        if has_package and (content is None or not is_stock(content)):
-            return path
-    return ""
+    changed = []
+    for path in sorted(fix.paths):
+        content, package = tree.read(path), f"{posixpath.dirname(path)}/__init__.py"
+        if not is_stock(content) or (content is None and tree.read(package) is not None):
+            changed.append(path)
+    if not changed:
+        return ""
+    samples = (f"{folder}/{name}" for folder, names in MEMBERS.items() for name in names)
+    needed = [_paths_on(release, fix) for release in releases_with(map(tree.read, samples))]
+    return next((path for path in changed if needed and all(path in n for n in needed)), "")
 
 
 def _paths_on(release: str, fix: Fix) -> set[str]:

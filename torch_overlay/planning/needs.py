@@ -74,15 +74,16 @@ def doubled_name(tree: Tree, diff: FileDiff) -> str:
     name = names.shadowed(diff, source)
     if not name or not names.is_bound_twice(source, name.encode()):
         added = _FUNCTION.findall(b"\n".join(edit.new for edit in diff.edits))
+        added += (name for hunk in diff.hunks for name in _FUNCTION.findall(hunk.scope))
         repeated = {each.decode() for each in added if source.count(b"def %s(" % each) > 1}
-        name = min(repeated and repeated & _doubled_methods(source), default="")
+        name = min(repeated and repeated & _doubled_functions(source), default="")
     return name and f"{diff.path}: the file has another `{name}` beside the patch's"
 
 
-def _doubled_methods(source: bytes) -> set[str]:
+def _doubled_functions(source: bytes) -> set[str]:
     doubled = set()
     for node in ast.walk(modules.parsed(source) or ast.parse("")):
-        if isinstance(node, ast.ClassDef):
+        if isinstance(node, ast.ClassDef | ast.Module):
             methods = [each for each in node.body if isinstance(each, ast.FunctionDef)]
             # An overload or a setter has other decorators than its namesake.
             counts = Counter((m.name, *map(ast.dump, m.decorator_list)) for m in methods)

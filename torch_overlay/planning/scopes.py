@@ -9,7 +9,7 @@ from torch_overlay.patchset.diffs import Edit, Hunk
 from torch_overlay.planning import code
 
 _HEADER = re.compile(rb"(?:async +)?((?:def|class) +(\w+))")
-_OPENS_A_DEFINITION = re.compile(rb"\s*(@|def |class |async def )")
+OPENS_A_DEFINITION = re.compile(rb"\s*(@|def |class |async def )")
 
 
 @lru_cache(maxsize=2048)
@@ -37,7 +37,7 @@ def _header_encloses(hunk: Hunk, edit: Edit) -> bool:
         return False
     if hunk.scope.startswith(b"class"):
         return True
-    return not any(map(_OPENS_A_DEFINITION.match, (*edit.above, edit.old, edit.new)))
+    return not any(map(OPENS_A_DEFINITION.match, (*edit.above, edit.old, edit.new)))
 
 
 def _is_under(text: bytes, at: int, scope: bytes, depth: int) -> bool:

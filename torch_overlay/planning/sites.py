@@ -1,6 +1,6 @@
 """The place of one edit in a file, and whether the edit has been made there."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -9,6 +9,8 @@ from torch_overlay.patchset.diffs import Edit, Hunk
 from torch_overlay.planning import code, hunk_search, imports, scopes
 
 Form = Callable[[bytes], bytes]  # what of a text is compared
+
+SHORTEST_ANCHOR = 8
 
 squeezed = lru_cache(maxsize=1024)(code.squeezed)
 
@@ -66,6 +68,17 @@ class Site:
         places = [start + len(above) for start in starts] if self.edit.new.strip() else []
         return not places or any(scopes.admits(self.text, p, self.hunk, self.edit) for p in places)
 
+    @property
+    def is_past_a_neighbour(self) -> bool:
+        """Whether a statement that the new ones must follow, or precede, is on their other side."""
+        text, new = squeezed(self.text), squeezed(self.edit.new)
+        if not new or text.count(new) != 1 or scopes.OPENS_A_DEFINITION.match(self.edit.new):
+            return False
+        own, around = text.index(new), squeezed(self.hunk.after)
+        above = anchor(reversed(self.undoing.above), around, text)
+        below = anchor(self.undoing.below, around, text)
+        return (above is not None and above > own) or (below is not None and below < own)
+
     def _neighbours(self, form: Form) -> tuple[set[bytes], set[bytes]]:
         before, after = nearest_context(self.edit), nearest_context(self.undoing)
         return {form(before[0]), form(after[0])}, {form(before[1]), form(after[1])}
@@ -76,6 +89,14 @@ def of_hunk(text: bytes, hunk: Hunk) -> Iterator[Site]:
     for edit, undoing in zip(hunk.edits, hunk.reversed.edits, strict=True):
         if not imports.of_edit(edit):
             yield Site(text, hunk, edit, undoing)
+
+
+def anchor(lines: Iterable[bytes], before: bytes, now: bytes) -> int | None:
+    """The offset in `now` of the first of these lines that both squeezed texts have just once."""
+    for line in map(code.squeezed, lines):
+        if len(line) >= SHORTEST_ANCHOR and before.count(line) == now.count(line) == 1:
+            return now.index(line)
+    return None
 
 
 @lru_cache(maxsize=4096)

@@ -2,9 +2,11 @@
 
 import zlib
 from collections.abc import Iterable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
+from operator import and_
 
 from torch_overlay.patchset import stock_files
+from torch_overlay.patchset.versions import RELEASES
 
 
 def checksum(content: bytes) -> str:
@@ -22,6 +24,13 @@ def are_of_one_release(contents: Iterable[bytes | None]) -> bool:
     for content in filter(None, contents):
         common &= _releases_with(content)
     return bool(common)
+
+
+def releases_with(contents: Iterable[bytes | None]) -> list[str]:
+    """Those that have each of these files that any release has. A nightly may match none."""
+    known = [bits for content in filter(None, contents) if (bits := _releases_with(content))]
+    common = reduce(and_, known) if known else 0
+    return [release for bit, release in enumerate(RELEASES) if common >> bit & 1]
 
 
 @lru_cache(maxsize=256)

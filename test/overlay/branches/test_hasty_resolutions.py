@@ -293,3 +293,37 @@ def test_a_pick_that_replaces_a_fix_with_a_part_of_its_cure_says_so(repo, releas
     assert f"this breaks {name}" in done.out
     repo.git("merge", "-q", "--ff-only", TOPIC)
     assert state(repo, name) == "conflict"
+
+
+def test_a_neighbour_that_has_moved_past_the_fix(repo):
+    name, results = "dcp-writer-thread-errors", "        res = []\n"
+    land(repo, "--fix", name)
+    repo.commit({FILES: repo.read(FILES).replace(JOIN, "").replace(results, results + JOIN)})
+    assert state(repo, name) == "conflict"
+
+
+def test_a_stock_copy_of_the_function_that_hides_the_mended_one(repo):
+    name, path = "pipeline-joined-groups", "torch/distributed/pipelining/_backward.py"
+    stock = between(repo, path, "def get_param_groups(", "\n\ndef ")
+    land(repo, "--fix", name)
+    repo.commit({path: f"{repo.read(path)}\n\n{stock}"})
+    assert state(repo, name) == "conflict"
+
+
+def test_a_fix_whose_file_has_moved_does_not_come_off_in_part(repo):
+    land(repo, "--fix", "fsdp1-hybrid-one-rank")
+    moved = INIT.replace("_utils", "_impl")
+    repo.commit({moved: repo.read(INIT), INIT: "from ._init_impl import *\n"})
+    done = repo.overlay("backport", "--refresh", "--onto", BRANCH, "--fix", FLUSH, expect=1)
+    assert f"its lines have moved to {moved}" in done.err
+
+
+def test_a_fix_that_a_shallow_clone_has_repaired_does_not_come_off_in_part(repo):
+    name = "dcp-writer-thread-errors"
+    land(repo, "--fix", name)
+    edit(repo, FILES, "        if errors:\n            raise errors[0]\n", "")
+    clone = repo.clone("--depth=1")
+    land(clone, "--refresh", "--fix", name)
+    assert state(clone, name) == "applied"
+    done = clone.overlay("backport", "--refresh", "--onto", BRANCH, "--fix", BUFFERS, expect=1)
+    assert "a part of it would stay" in done.err

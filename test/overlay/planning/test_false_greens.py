@@ -196,6 +196,16 @@ def test_a_file_that_a_fork_has_moved_still_needs_its_fix(trees, left):
     assert case.status(ChangedTree(case.stock, removed)).state is State.NOT_APPLICABLE
 
 
+def test_a_reworded_line_does_not_hide_a_feature_that_is_new_in_its_release(trees):
+    case = Case(trees["2.10.0"], "fsdp2-divide-factor")
+    (path,) = case.planned.changes
+    text = case.stock.read(path).replace(
+        b"reduce_output.copy_(reduce_scatter_input / gradient_divide_factor)",
+        b"torch.div(reduce_scatter_input, gradient_divide_factor, out=reduce_output)",
+    )
+    assert case.status(ChangedTree(case.stock, {path: text})).state is State.CONFLICT
+
+
 @pytest.mark.parametrize("release", MINORS)
 def test_a_vendors_line_elsewhere_changes_no_state(trees, statuses, release):
     paths = {path for fix in CATALOG().fixes for path in fix.paths if path.endswith(".py")}

@@ -5,19 +5,15 @@ lines.
 """
 
 import ast
-import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
 from torch_overlay.patchset import mailbox
 from torch_overlay.patchset.diffs import Edit, FileDiff, Hunk, split_lines
-from torch_overlay.planning import code, imports, kept_lines, modules, sites
-from torch_overlay.planning.sites import squeezed
-
-_SHORTEST_ANCHOR = 8
-_OPENS_A_DEFINITION = re.compile(rb"\s*(@|def |class )")  # which may stand anywhere
+from torch_overlay.planning import code, imports, kept_lines, modules, scopes, sites
+from torch_overlay.planning.sites import SHORTEST_ANCHOR, anchor, squeezed
 
 
 @dataclass(frozen=True)
@@ -44,8 +40,8 @@ def is_in_place(hunk: Hunk, undoing: Edit, then: bytes, now: bytes) -> bool:
         neighbours = filter(None, map(squeezed, sites.nearest_context(undoing)))
         return not all(neighbour in body for neighbour in neighbours)
     lines, before = split_lines(then), squeezed(home.body)
-    above = _anchor(reversed(lines[home.lines[0] : start]), before, body)
-    below = _anchor(lines[end : home.lines.stop], before, body)
+    above = anchor(reversed(lines[home.lines[0] : start]), before, body)
+    below = anchor(lines[end : home.lines.stop], before, body)
     return added in body[above or 0 : below]
 
 
@@ -91,15 +87,15 @@ def count_homeless(diff: FileDiff, source: bytes) -> int:
 def _is_astray(source: bytes, scope: bytes, hunk: Hunk, edit: Edit, undoing: Edit) -> bool:
     """Whether the new lines stand past their neighbours, or have left their place empty."""
     added = squeezed(edit.new)
-    if not added or hunk.after in source or _OPENS_A_DEFINITION.match(edit.new):
+    if not added or hunk.after in source or scopes.OPENS_A_DEFINITION.match(edit.new):
         return False
     site = sites.Site(_part(source, scope), hunk, edit, undoing)
     if site.is_unmade(squeezed):
         return True
     bodies = [body for f in _functions(source) if added in (body := squeezed(f.body))]
     for body in bodies:
-        above = _anchor(reversed(undoing.above), squeezed(hunk.after), body) or 0
-        below = _anchor(undoing.below, squeezed(hunk.after), body) or len(body)
+        above = anchor(reversed(undoing.above), squeezed(hunk.after), body) or 0
+        below = anchor(undoing.below, squeezed(hunk.after), body) or len(body)
         if below < above or added in body[above:below]:
             return False
     return bool(bodies)
@@ -117,11 +113,11 @@ def _is_at_the_place_of(other: Edit, edit: Edit) -> bool:
     """Whether it has the same neighbour on one side, or replaces a line of that place."""
     ours, theirs = (list(map(squeezed, sites.nearest_context(each))) for each in (edit, other))
     pairs = zip(ours, theirs, strict=True)
-    if ours == theirs or any(a == b and len(a) >= _SHORTEST_ANCHOR for a, b in pairs):
+    if ours == theirs or any(a == b and len(a) >= SHORTEST_ANCHOR for a, b in pairs):
         return True
     place = {*ours, *map(squeezed, _code_lines(edit.old))}
     replaced = map(squeezed, _code_lines(other.old))
-    return any(line in place and len(line) >= _SHORTEST_ANCHOR for line in replaced)
+    return any(line in place and len(line) >= SHORTEST_ANCHOR for line in replaced)
 
 
 def _is_made(site: sites.Site, is_move: bool) -> bool:
@@ -163,14 +159,6 @@ def _part(source: bytes, scope: bytes) -> bytes:
 
 def _code_lines(source: bytes) -> Iterator[bytes]:
     return filter(None, map(bytes.strip, code.only(source).splitlines()))
-
-
-def _anchor(lines: Iterable[bytes], before: bytes, now: bytes) -> int | None:
-    """The offset in `now` of the first of these lines that both texts have just once."""
-    for line in map(code.squeezed, lines):
-        if len(line) >= _SHORTEST_ANCHOR and before.count(line) == now.count(line) == 1:
-            return now.index(line)
-    return None
 
 
 @lru_cache(maxsize=512)  # a branch has a version of a file for each of its fixes
