@@ -10,7 +10,7 @@ from functools import lru_cache
 
 from torch_overlay.patchset import stock_members
 from torch_overlay.patchset.diffs import FileDiff
-from torch_overlay.patchset.versions import Span
+from torch_overlay.patchset.versions import Span, number_of
 from torch_overlay.planning import code, modules
 from torch_overlay.planning.stock import is_stock
 from torch_overlay.planning.trees import Tree
@@ -37,12 +37,10 @@ def lost(patched: Tree, bare: Tree, diff: FileDiff, version: str) -> str:
     folder = posixpath.dirname(diff.path)
     files = stock_members.MEMBERS.get(folder, {})
     homes = {f"{folder}/{name}": spans for name, spans in files.items()}
-    edited = [home for home in homes if not is_stock(bare.read(home))]
-    for home in edited:
-        spans = homes[home].items()
-        expected = {
-            n for span, names in spans if version in Span.parse(span) for n in names.split()
-        }
+    if all(is_stock(bare.read(path)) for path in (diff.path, *homes)):
+        return ""
+    for home, spans in homes.items():
+        expected = {n for span, names in spans.items() for n in _expected(names, span, version)}
         for name in sorted((expected & used_by(diff)) - defined_in(patched.read(home))):
             # The fork may have adapted our lines, or moved the member to a base class.
             still_used = re.findall(_USE, code.only(patched.read(diff.path) or b""))
@@ -50,6 +48,14 @@ def lost(patched: Tree, bare: Tree, diff: FileDiff, version: str) -> str:
             if name.encode() in still_used and not _is_defined(patched, places, name):
                 return f"{diff.path}: the patch needs `.{name}`, which {home} no longer defines"
     return ""
+
+
+def _expected(names: str, span: str, version: str) -> list[str]:
+    """A rebase may have taken the patch to a release that has dropped a private member."""
+    if version in Span.parse(span):
+        return names.split()
+    is_dropped = any(end <= number_of(version) for _, end in Span.parse(span).ranges)
+    return [name for name in names.split() if is_dropped and name.startswith("_")]
 
 
 def _imported_files(tree: Tree, path: str) -> list[str]:

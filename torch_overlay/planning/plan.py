@@ -259,6 +259,7 @@ class _Planner:
             if not diff.path.endswith(".py") or is_stock(tree.read(diff.path)):
                 continue
             lack = needs.lost_name(tree, diff, is_known=not fix.own)
+            lack = lack or members.lost(tree, tree, diff, self.version)
             if fault := lack or needs.doubled_name(tree, diff):
                 return fault
         return ""

@@ -327,3 +327,17 @@ def test_a_fix_that_a_shallow_clone_has_repaired_does_not_come_off_in_part(repo)
     assert state(clone, name) == "applied"
     done = clone.overlay("backport", "--refresh", "--onto", BRANCH, "--fix", BUFFERS, expect=1)
     assert "a part of it would stay" in done.err
+
+
+def test_a_fix_that_reads_an_attribute_which_the_merged_release_has_dropped(repo, release_sources):
+    name = "fsdp2-tensor-parallel-dtype"
+    path = "torch/distributed/fsdp/_fully_shard/_fsdp_param.py"
+    for branch, release in (("older", "2.11"), ("newer", "2.12")):
+        sources = release_sources(release)
+        repo.git("switch", "-qc", branch)
+        repo.commit({p: (sources / p).read_text() for p in repo.files() if (sources / p).exists()})
+    repo.git("switch", "-qC", BRANCH, "older")
+    land(repo, "--fix", name)
+    repo.git("merge", "-q", "--no-edit", "-X", "ours", "newer")
+    assert repo.read(path).count("_tp_spec") == 1
+    assert state(repo, name) == "conflict"
