@@ -226,7 +226,7 @@ def _has_all(tree: Tree, variant: Variant, form: Form, later: Sequence[Variant] 
         if form(old) != form(new):
             # A later patch may have split the function.
             is_there = site.is_made(form) and (bool(later) or site.is_in_its_function)
-            if not is_there and not _is_rewritten(site, later):
+            if not is_there and not is_rewritten(site.edit, site.text, later):
                 return False
             adds_code |= bool(form(new).strip())
         elif site.changes_code and site.is_unmade():  # such as an indent
@@ -255,19 +255,19 @@ def _has_other_statements(tree: Tree, variant: Variant, later: Sequence[Variant]
 
             for site in sites.of_hunk(text, hunk):
                 is_as_written = nesting.is_as_written(site) and not site.is_past_a_neighbour
-                if not is_as_written and not _is_rewritten(site, later):
+                if not is_as_written and not is_rewritten(site.edit, site.text, later):
                     return True
     return False
 
 
-def _is_rewritten(site: Site, later: Sequence[Variant]) -> bool:
+def is_rewritten(edit: Edit, text: bytes, later: Sequence[Variant]) -> bool:
     """Whether those patches change the edit's new lines or add some, and the others are there."""
-    own = {line for line in split_lines(site.edit.new) if squeezed(line)}
+    own = {line for line in split_lines(edit.new) if squeezed(line)}
     removed: set[bytes] = set()
     is_touched = False
     for other in (each for variant in later for diff in variant.diffs for each in diff.edits):
         above, below = sites.nearest_context(other)
         is_touched |= not own.isdisjoint(split_lines(above + other.old + below))
         removed.update(split_lines(other.old), split_lines(code.only(other.old) + b"\n"))
-    kept = (line for line in split_lines(code.only(site.edit.new) + b"\n") if line not in removed)
-    return is_touched and all(squeezed(line) in squeezed(site.text) for line in kept)
+    kept = (line for line in split_lines(code.only(edit.new) + b"\n") if line not in removed)
+    return is_touched and all(squeezed(line) in squeezed(text) for line in kept)

@@ -97,8 +97,9 @@ def test_revert_refuses_to_take_a_module_from_its_user(fork, own):
 
 
 @pytest.mark.parametrize("how", ["follow-up", "squash", "amend", "adapted"])
-def test_a_shallow_clones_trailer_does_not_vouch_for_a_lost_line(fork, own, how):
-    name, state = "second", "applied" if how == "adapted" else "conflict"
+def test_a_shallow_clones_trailer_vouches_for_nothing(fork, own, how):
+    """Without the commit's parent, an adapted line cannot be told from a lost one."""
+    name = "second"
     if how == "amend":
         name = "third"
         amend(fork, {KNOBS: edited(PATCHED, 50)})
@@ -106,7 +107,8 @@ def test_a_shallow_clones_trailer_does_not_vouch_for_a_lost_line(fork, own, how)
         text = EDITED if how == "adapted" else PATCHED.replace(line(13, "tuned"), line(13))
         others = "Overlay-Fix: first\n" if how == "squash" else ""
         fork.commit({KNOBS: text}, "-m", f"{others}Overlay-Fix: second")
-    assert fork.clone("--depth=1").overlay("status", *own, name, "--json").states[name] == state
+    done = fork.clone("--depth=1").overlay("status", *own, name, "--json")
+    assert done.states[name] == "conflict"
 
 
 def test_revert_refuses_where_only_the_follow_up_would_come_off(fork, own):

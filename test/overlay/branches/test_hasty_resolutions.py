@@ -341,3 +341,24 @@ def test_a_fix_that_reads_an_attribute_which_the_merged_release_has_dropped(repo
     repo.git("merge", "-q", "--no-edit", "-X", "ours", "newer")
     assert repo.read(path).count("_tp_spec") == 1
     assert state(repo, name) == "conflict"
+
+
+def test_a_fix_that_is_rebased_over_another_does_not_vouch_for_what_it_wipes_out(repo):
+    first, second = "fsdp2-dataclass", "fsdp2-view-outputs"
+    repo.overlay("backport", "--onto", BRANCH, "--fix", second, "--topic", "second")
+    land(repo, "--fix", first)
+    repo.git("rebase", BRANCH, "second", check=False)
+    repo.git("checkout", "--theirs", "torch/distributed/fsdp/_fully_shard/_fsdp_state.py")
+    repo.git("add", "-u")
+    repo.git("-c", "core.editor=true", "rebase", "--continue")
+    assert (state(repo, first), state(repo, second)) == ("conflict", "applied")
+
+
+@pytest.mark.parametrize("other", [FLUSH, "fsdp2-divide-factor"])
+def test_the_commit_of_another_fix_does_not_vouch_for_a_lost_hunk(repo, other):
+    name = "dcp-writer-thread-errors"
+    land(repo, "--fix", name)
+    land(repo, "--fix", other)
+    check = "        if errors:\n            raise errors[0]\n"
+    amend(repo, FILES, (JOIN + check, JOIN.replace("()", "(3600)")))
+    assert state(repo, name) == "conflict"

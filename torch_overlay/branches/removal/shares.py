@@ -53,9 +53,9 @@ def of_commit(holding: Holding, catalog: Catalog) -> Share:
     is_adapted = False
     doubtful: list[str] = []
     strange: list[str] = []
-    if _is_as_recorded(holding, change):
+    if holding.records_exactly(change):
         code = change
-    elif _is_as_recorded(holding, code):
+    elif holding.records_exactly(code):
         pass
     elif patched := _patched(holding, catalog, parent):
         code = patched
@@ -96,11 +96,6 @@ def is_left(holding: Holding, catalog: Catalog, tree: Tree) -> bool:
 
 def _parent(holding: Holding) -> Tree:
     return WholeTree(Git(holding.folder), f"{holding.commit}^")
-
-
-def _is_as_recorded(holding: Holding, change: Delta) -> bool:
-    made = Variant("", b"", mailbox.compare(change.old, change.new))
-    return [record.revision for record in holding.records] == [made.revision]
 
 
 def _variants(holding: Holding, catalog: Catalog) -> list[Variant]:

@@ -13,7 +13,6 @@ from itertools import product
 from torch_overlay.errors import ConflictError
 from torch_overlay.patchset import commit_messages, mailbox
 from torch_overlay.patchset.catalog import Catalog
-from torch_overlay.patchset.commit_messages import Record
 from torch_overlay.patchset.fixes import Fix, Patch, Variant
 from torch_overlay.planning import file_patcher, patch_stack, plan
 from torch_overlay.planning.file_patcher import Misfit
@@ -178,11 +177,8 @@ def _standing(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, _Commi
     standing = {}
     for key, commits in _commits_by_patch(found, catalog, but=exact):
         record = next(each for each in commits[0].records if each[:2] == key)
-        if commits[0].delta.new:
-            is_whole = found.holds_whole(commits[0], record, catalog, tree)
-            is_whole = is_whole and all(found.is_whole(each, tree) for each in commits[1:])
-        else:
-            is_whole = _holds_unseen(tree, commits[0], record, catalog)
+        is_whole = found.holds_whole(commits[0], record, catalog, tree)
+        is_whole = is_whole and all(found.is_whole(each, catalog, tree) for each in commits[1:])
         if is_whole and not ledger.is_for_another_release(record, catalog, bare):
             standing[key] = commits
     return standing
@@ -193,7 +189,7 @@ def _followed_up(tree: CommitTree | WorkTree, catalog: Catalog) -> dict[Key, _Co
     found = _ledger(tree)
     followed_up = {}
     for key, commits in _commits_by_patch(found, catalog):
-        if len(commits) > 1 and all(found.is_whole(each, tree) for each in commits):
+        if len(commits) > 1 and all(found.is_whole(each, catalog, tree) for each in commits):
             followed_up[key] = commits
     return followed_up
 
@@ -203,33 +199,13 @@ def _commits_by_patch(
 ) -> Iterator[tuple[Key, _Commits]]:
     seen = set(but)
     for holding in found.holdings:
-        if holding.delta.new and not holding.delta.in_torch.new:
-            continue  # it changes only a test
+        if not holding.delta.in_torch.new:
+            continue  # it changes only a test, or is the first commit of a shallow clone
         for record in holding.records:
             key = record.fix, record.place
             if record.fix in catalog.names and key not in seen:
                 seen.add(key)
-                earlier = found.built_on(holding, record) if holding.delta.new else []
-                yield key, (holding, *earlier)
-
-
-def _holds_unseen(
-    tree: CommitTree | WorkTree, holding: Holding, record: Record, catalog: Catalog
-) -> bool:
-    """For a shallow clone's only commit, whose change is unknown.
-
-    It counts only if it says that the patch was adapted, and the tree has nothing against that.
-    """
-    head, fix = _head(tree), catalog.get(record.fix)
-    parent = f"{head.commit}^"
-    if holding.commit != head.commit or head.git.answer("rev-parse", "-q", "--verify", parent):
-        return False
-    is_follow_up = not record.revision and not holding.is_squash
-    if not is_follow_up and not commit_messages.was_resolved(holding.message, fix.name):
-        return False
-    if commit_messages.is_outdated(record, fix) or ledger.has_gap(record, catalog, tree):
-        return False
-    return all(ledger.lines_of(tree.read(p)) == ledger.lines_of(head.read(p)) for p in fix.paths)
+                yield key, (holding, *found.built_on(holding, record))
 
 
 def _adapted(

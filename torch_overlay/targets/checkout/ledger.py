@@ -59,14 +59,15 @@ class Delta:
             total += len(added) + len(removed)
         return 2 * kept > total
 
-    def is_whole(self, tree: Tree, later: Sequence["Delta"] = ()) -> bool:
+    def is_whole(self, tree: Tree, later: Sequence["Successor"] = ()) -> bool:
         """Whether each edit is still there, but for those that a later change has rewritten."""
         for diff in mailbox.compare(self.old, self.new):
             now, then = tree.read(diff.path), self.new[diff.path]
             if (now is None) != (then is None):
                 return False
-            for edit in _lost_edits(diff, then or b"", now or b"", later):
-                if not any(change.reaches(diff.path, edit) for change in later):
+            changes = [each.delta for each in later if each.may_change(diff.path)]
+            for edit in _lost_edits(diff, then or b"", now or b"", changes):
+                if not any(each.excuses(diff.path, edit, now or b"") for each in later):
                     return False
         return True
 
@@ -95,6 +96,23 @@ class Delta:
 
 
 @dataclass(frozen=True)
+class Successor:
+    """A later commit of some fix, which may have rewritten an earlier commit's lines."""
+
+    delta: Delta
+    # A rebase or a squash may have put any loss into it. Then only these patches explain one.
+    patches: Sequence[Variant] | None = None
+
+    def may_change(self, path: str) -> bool:
+        return self.patches is None or any(path in patch.paths for patch in self.patches)
+
+    def excuses(self, path: str, edit: Edit, now: bytes) -> bool:
+        if not self.may_change(path) or not self.delta.reaches(path, edit):
+            return False
+        return self.patches is None or detection.is_rewritten(edit, now, self.patches)
+
+
+@dataclass(frozen=True)
 class Holding:
     """A commit that holds patches of fixes, and that no later commit says it undoes."""
 
@@ -112,15 +130,33 @@ class Holding:
     def delta(self) -> Delta:
         return delta_of(self.folder, self.commit)
 
+    @cached_property
+    def is_as_recorded(self) -> bool:
+        return self.records_exactly(self.delta.in_torch)
+
+    def records_exactly(self, change: Delta) -> bool:
+        """Whether that change is the one patch that its trailer names."""
+        made = Variant("", b"", mailbox.compare(change.old, change.new))
+        return [record.revision for record in self.records] == [made.revision]
+
+    def after(self, earlier: "Holding", catalog: Catalog) -> Successor:
+        is_same_fix = {r.fix for r in self.records} & {r.fix for r in earlier.records}
+        if is_same_fix or self.is_as_recorded:
+            return Successor(self.delta)
+        return Successor(self.delta, [v for r in self.records for v in _variants(r, catalog)])
+
 
 @dataclass(frozen=True)
 class Ledger:
     holdings: tuple[Holding, ...]  # newest first
     taken_off: Mapping[str, str]  # for each fix that came off, the last commit that took it off
 
-    def is_whole(self, holding: Holding, tree: Tree, share: Delta | None = None) -> bool:
+    def is_whole(
+        self, holding: Holding, catalog: Catalog, tree: Tree, share: Delta | None = None
+    ) -> bool:
         """Whether the commit's change stands, or else that share of it."""
-        later = [each.delta for each in self.holdings[: self.holdings.index(holding)]]
+        newer = self.holdings[: self.holdings.index(holding)]
+        later = [each.after(holding, catalog) for each in newer]
         changes = filter(None, (holding.delta, share))
         return any(change.in_torch.is_whole(tree, later) for change in changes)
 
@@ -133,7 +169,7 @@ class Ledger:
         share: Delta | None = None,
     ) -> bool:
         """Whether the commit has all of that patch, and the tree all of the commit."""
-        is_whole = self.is_whole(holding, tree, share)
+        is_whole = self.is_whole(holding, catalog, tree, share)
         return is_whole and not self._is_partial(holding, record, catalog, tree)
 
     def _is_partial(self, holding: Holding, record: Record, catalog: Catalog, tree: Tree) -> bool:
@@ -145,7 +181,7 @@ class Ledger:
         of_patch = [h for h in self.holdings if any(r[:2] == record[:2] for r in h.records)]
         is_resolved = commit_messages.was_resolved(holding.message, record.fix)
         earlier = self.built_on(of_patch[0], record)
-        if (is_resolved or earlier) and has_gap(record, catalog, tree):
+        if (is_resolved or earlier) and _has_gap(record, catalog, tree):
             return True
         commits = [of_patch[0], *earlier] if earlier else [holding]
         # A follow-up's trailer names no revision.
@@ -163,7 +199,7 @@ class Ledger:
         return earlier
 
 
-def has_gap(record: Record, catalog: Catalog, tree: Tree) -> bool:
+def _has_gap(record: Record, catalog: Catalog, tree: Tree) -> bool:
     """Whether some place of the patch is as it was before. Other releases' places say nothing."""
     meant = patch_stack.preferred(tuple(_meant(record, catalog)), version_of(tree))
     nearest = max(meant, key=partial(patch_stack.resemblance, tree), default=None)
