@@ -362,3 +362,17 @@ def test_the_commit_of_another_fix_does_not_vouch_for_a_lost_hunk(repo, other):
     check = "        if errors:\n            raise errors[0]\n"
     amend(repo, FILES, (JOIN + check, JOIN.replace("()", "(3600)")))
     assert state(repo, name) == "conflict"
+
+
+@pytest.mark.parametrize("is_lost_first", [False, True])
+def test_a_follow_up_vouches_only_for_the_lines_that_it_changes(repo, is_lost_first):
+    name, lost = "dcp-writer-thread-errors", ("errors.append(error)", "print(error)")
+    land(repo, "--fix", name)
+    if is_lost_first:
+        edit(repo, FILES, *lost)
+    typed = repo.read(FILES).replace("write_in_thread(*args)", "write_in_thread(*args: Any)")
+    repo.commit({FILES: typed}, "-m", f"Overlay-Fix: {name}")
+    if not is_lost_first:
+        assert state(repo, name) == "applied"
+        edit(repo, FILES, *lost)
+    assert state(repo, name) == "conflict"

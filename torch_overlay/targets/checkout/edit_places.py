@@ -6,7 +6,7 @@ lines.
 
 import ast
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -43,6 +43,42 @@ def is_in_place(hunk: Hunk, undoing: Edit, then: bytes, now: bytes) -> bool:
     above = anchor(reversed(lines[home.lines[0] : start]), before, body)
     below = anchor(lines[end : home.lines.stop], before, body)
     return added in body[above or 0 : below]
+
+
+def is_as_rewritten(
+    edit: Edit, then: bytes, rewrites: Sequence[tuple[bytes, bytes]], now: bytes
+) -> bool:
+    """Whether `now` has each line of the edit that those changes left, or put in its place.
+
+    The edit was made in `then`. Each rewrite is the file before and after, oldest first.
+    """
+    homes = _homes(edit, then)
+    if not homes <= {function.name for function in _functions(now)}:
+        homes = set()
+
+    def count(line: bytes, source: bytes) -> int:
+        bodies = [f.body for f in _functions(source) if f.name in homes] if homes else [source]
+        return sum(squeezed(body).count(squeezed(line)) for body in bodies)
+
+    lines = set(_code_lines(edit.new))
+    for old, new in rewrites:
+        for other in (other for hunk in mailbox.hunks(old, new) for other in hunk.edits):
+            if not lines.isdisjoint(_code_lines(other.old)):
+                lines.update(_code_lines(other.new))
+    for line in filter(squeezed, lines):
+        gained = sum(count(line, new) - count(line, old) for old, new in rewrites)
+        if count(line, now) < count(line, then) + gained:
+            return False
+    return True
+
+
+def _homes(edit: Edit, then: bytes) -> set[str]:
+    """The functions that have its new lines. None if those do not tell their place."""
+    if then.count(edit.new) != 1:
+        return set()
+    start = then.count(b"\n", 0, then.index(edit.new))
+    end = start + edit.new.count(b"\n")
+    return {f.name for f in _functions(then) if f.lines.start < end and start < f.lines.stop}
 
 
 def dropped_edits(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> Iterator[Edit]:

@@ -67,7 +67,7 @@ class Delta:
                 return False
             changes = [each.delta for each in later if each.may_change(diff.path)]
             for edit in _lost_edits(diff, then or b"", now or b"", changes):
-                if not any(each.excuses(diff.path, edit, now or b"") for each in later):
+                if not _stands_rewritten(diff.path, edit, then or b"", now or b"", later):
                     return False
         return True
 
@@ -333,6 +333,18 @@ def _lost_edits(diff: FileDiff, then: bytes, now: bytes, later: Sequence[Delta])
                 lost = statements.lost(then, now, _new_lines(hunk, undoing))
                 if lost and lost.difference(*(each.rewritten(diff.path) for each in later)):
                     yield edit
+
+
+def _stands_rewritten(
+    path: str, edit: Edit, then: bytes, now: bytes, later: Sequence[Successor]
+) -> bool:
+    """Whether later commits of fixes account for all that the edit has lost. Newest first."""
+    excusing = [each for each in later if each.excuses(path, edit, now)]
+    rewrites = []
+    for each in reversed(later):
+        if path in each.delta.new and (each.patches is None or each in excusing):
+            rewrites.append((each.delta.old[path] or b"", each.delta.new[path] or b""))
+    return bool(excusing) and edit_places.is_as_rewritten(edit, then, rewrites, now)
 
 
 def _new_lines(hunk: Hunk, undoing: Edit) -> range:
