@@ -376,3 +376,16 @@ def test_a_follow_up_vouches_only_for_the_lines_that_it_changes(repo, is_lost_fi
         assert state(repo, name) == "applied"
         edit(repo, FILES, *lost)
     assert state(repo, name) == "conflict"
+
+
+def test_a_squash_does_not_pass_off_the_forks_edit_as_the_hunk_that_it_displaced(repo):
+    name, style = "tp-frozen-params", "torch/distributed/tensor/parallel/style.py"
+    repo.git("tag", "stock")
+    land(repo, "--fix", name)
+    call = "param, device_mesh, [Shard(1)], src_data_rank=self.src_data_rank\n                )"
+    kept = ",\n                requires_grad=param.requires_grad,"
+    edit(repo, style, call + kept, call.replace("param,", "param.contiguous(),"))
+    repo.git("switch", "-qc", "squashed", "stock")
+    repo.git("merge", "-q", "--squash", BRANCH)
+    repo.git("commit", "-q", "--no-edit")
+    assert state(repo, name) == "conflict"

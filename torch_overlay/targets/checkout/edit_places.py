@@ -5,6 +5,7 @@ lines.
 """
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -81,8 +82,13 @@ def _homes(edit: Edit, then: bytes) -> set[str]:
     return {f.name for f in _functions(then) if f.lines.start < end and start < f.lines.stop}
 
 
-def dropped_edits(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> Iterator[Edit]:
-    """Those that a commit of the patch, from `old` to `new`, left out with nothing for them."""
+def dropped_edits(
+    diff: FileDiff, old: bytes, new: bytes, now: bytes, *, is_mixed: bool
+) -> Iterator[Edit]:
+    """Those that a commit of the patch, from `old` to `new`, left out with nothing for them.
+
+    In a commit that `is_mixed` with other work, a line at an edit's place may be that work.
+    """
     wanted: Counter[bytes] = Counter()
     for edit in diff.edits:
         wanted.update(_balance(edit.old, edit.new))
@@ -109,8 +115,9 @@ def dropped_edits(diff: FileDiff, old: bytes, new: bytes, now: bytes) -> Iterato
                 suspects = _twins(diff, scope, edit)
                 if squeezed(today).count(squeezed(edit.new)) >= len(suspects):
                     continue
-            instead = (line for each in suspects for line in _added_at(each, before, after))
-            if not any(made[line] > 0 and line not in wanted for line in instead):
+            added = (line for each in suspects for line in _added_at(each, before, after))
+            instead = [line for line in added if made[line] > 0 and line not in wanted]
+            if not instead or (is_mixed and _lacks_its_words(hunk, edit, instead)):
                 yield edit
 
 
@@ -118,6 +125,13 @@ def count_homeless(diff: FileDiff, source: bytes) -> int:
     """How many of the edits were written for a function that the source does not have."""
     scopes = (_scope(hunk, edit) for hunk in diff.hunks for edit in hunk.edits)
     return sum(not _part(source, scope) for scope in scopes)
+
+
+def _lacks_its_words(hunk: Hunk, edit: Edit, lines: Sequence[bytes]) -> bool:
+    """Whether the edit brings words that its place did not have, and the lines have none."""
+    texts = (code.only(hunk.before), code.only(edit.new), b" ".join(lines))
+    old, new, found = (set(re.findall(rb"\w+", text)) for text in texts)
+    return bool(new - old) and found.isdisjoint(new - old)
 
 
 def _is_astray(source: bytes, scope: bytes, hunk: Hunk, edit: Edit, undoing: Edit) -> bool:

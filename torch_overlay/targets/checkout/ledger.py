@@ -71,14 +71,15 @@ class Delta:
                     return False
         return True
 
-    def dropped_of(self, variant: Variant, tree: Tree) -> set[tuple[str, Edit]]:
+    def dropped_of(self, variant: Variant, tree: Tree, *, is_mixed: bool) -> set[tuple[str, Edit]]:
         """That patch's edits which the change has nothing for, and which the tree still lacks."""
         dropped: set[tuple[str, Edit]] = set()
         for diff in (diff for diff in variant.diffs if not diff.creates):
             now = tree.read(diff.path)
             old, new = self.old.get(diff.path, now), self.new.get(diff.path, now)
             texts = [file_patcher.plain(text or b"") for text in (old, new, now)]
-            dropped.update((diff.path, edit) for edit in edit_places.dropped_edits(diff, *texts))
+            for edit in edit_places.dropped_edits(diff, *texts, is_mixed=is_mixed):
+                dropped.add((diff.path, edit))
         return dropped
 
     def rewritten(self, path: str) -> set[statements.Meaning]:
@@ -187,7 +188,7 @@ class Ledger:
         # A follow-up's trailer names no revision.
         first = next(each for each in commits[-1].records if each[:2] == record[:2])
         meant = _most_at_home(_meant(first, catalog), tree)
-        return bool(meant) and all(_all_drop_an_edit(commits, each, tree) for each in meant)
+        return bool(meant) and all(_all_drop_an_edit(commits, record.fix, v, tree) for v in meant)
 
     def built_on(self, holding: Holding, record: Record) -> list[Holding]:
         """The earlier commits of the same patch, which this one adapts rather than replaces."""
@@ -215,8 +216,12 @@ def is_for_another_release(record: Record, catalog: Catalog, tree: Tree) -> bool
     return bool(held) and all(other_releases.meant_instead(tree, each, variants) for each in held)
 
 
-def _all_drop_an_edit(commits: Sequence[Holding], variant: Variant, tree: Tree) -> bool:
-    return bool(set.intersection(*(each.delta.dropped_of(variant, tree) for each in commits)))
+def _all_drop_an_edit(commits: Sequence[Holding], fix: str, variant: Variant, tree: Tree) -> bool:
+    dropped = []
+    for each in commits:
+        is_mixed = each.is_squash and not commit_messages.was_resolved(each.message, fix)
+        dropped.append(each.delta.dropped_of(variant, tree, is_mixed=is_mixed))
+    return bool(set.intersection(*dropped))
 
 
 def _most_at_home(variants: Sequence[Variant], tree: Tree) -> list[Variant]:
