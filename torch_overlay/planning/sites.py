@@ -1,5 +1,6 @@
 """The place of one edit in a file, and whether the edit has been made there."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -71,8 +72,13 @@ class Site:
     @property
     def is_past_a_neighbour(self) -> bool:
         """Whether a statement that the new ones must follow, or precede, is on their other side."""
-        text, new = squeezed(self.text), squeezed(self.edit.new)
-        if not new or text.count(new) != 1 or scopes.OPENS_A_DEFINITION.match(self.edit.new):
+        new = squeezed(self.edit.new)
+        is_unique = bool(new) and squeezed(self.text).count(new) == 1
+        if not is_unique or scopes.OPENS_A_DEFINITION.match(self.edit.new):
+            return False
+        # A neighbour may have gone into a helper, which can stand anywhere.
+        functions = map(code.squeezed, re.split(rb"(?m)^(?= *def )", self.text))
+        if not (text := next((each for each in functions if new in each), b"")):
             return False
         own, around = text.index(new), squeezed(self.hunk.after)
         above = anchor(reversed(self.undoing.above), around, text)
