@@ -83,7 +83,7 @@ def _homes(edit: Edit, then: bytes) -> set[str]:
 
 
 def dropped_edits(
-    diff: FileDiff, old: bytes, new: bytes, now: bytes, *, is_mixed: bool
+    diff: FileDiff, old: bytes, new: bytes, now: bytes, *, is_mixed: bool = False
 ) -> Iterator[Edit]:
     """Those that a commit of the patch, from `old` to `new`, left out with nothing for them.
 
