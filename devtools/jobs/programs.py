@@ -92,7 +92,9 @@ if __name__ == "__main__":
     run(dist.get_rank(), True)
     print("wrapped", RECORD)
     run(dist.get_rank(), False, RECORD["passed"])
-    print("unwrapped", RECORD)
+    print("unwrapped", RECORD, flush=True)
+    dist.barrier()
+    os._exit(0)  # Gloo's threads can abort an interpreter that shuts down around them.
 '''
 
 
