@@ -135,14 +135,14 @@ def reverting(work: WorkTree, catalog: Catalog, chosen: Sequence[Fix]) -> tuple[
 
 def _without(work: WorkTree, bare: Tree, found: Mapping[Key, Variant], going: set[str]) -> Changes:
     """Puts the patches that stay back on the bare tree. Raises `Misfit`."""
-    rest = patch_stack.PatchStack(bare)
+    staying = []
     paths: set[str] = set()
     for key, variant in found.items():
         if key[0] in going:
             paths |= variant.paths
         else:
-            rest.push(key, variant)
-    return changes_between(work, rest, paths)
+            staying.append((key, variant))
+    return changes_between(work, patch_stack.stacked(bare, staying), paths)
 
 
 def _refuse_to_orphan(work: WorkTree, changes: Changes) -> None:
