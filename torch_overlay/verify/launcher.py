@@ -9,12 +9,14 @@ from __future__ import annotations
 import functools
 import hashlib
 import importlib
+import itertools
 import json
 import os
 import signal
 import socket
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from typing import Any
@@ -30,6 +32,8 @@ _OUR_MODULES = (
     "torch_overlay.testing.torch_tests.adoption",
 )
 _TORCHS_LIBRARIES = ("sympy", "fsspec")
+# The spec of each module that was found right. Ranks inherit it, and check only later imports.
+_checked: dict[str, Any] = {}
 
 
 def stray_code(settings: dict[str, Any]) -> str:
@@ -39,8 +43,11 @@ def stray_code(settings: dict[str, Any]) -> str:
         return f"{OFF_THE_VIEW}: the torch in {found} was imported"
     for name, (path, digest) in settings["digests"].items():
         spec: Any = getattr(sys.modules.get(name), "__spec__", None)
-        if spec and hashlib.sha256(spec.loader.get_data(spec.origin)).hexdigest() != digest:
+        if not spec or spec is _checked.get(name):
+            continue
+        if hashlib.sha256(spec.loader.get_data(spec.origin)).hexdigest() != digest:
             return f"{OFF_THE_VIEW}: {path} was imported past the patched view"
+        _checked[name] = spec
     return ""
 
 
@@ -67,6 +74,21 @@ def _seed_afresh() -> None:
         numpy_random.seed()
 
 
+def _shard_of(items: list[Any], settings: dict[str, Any]) -> Iterator[str]:
+    """This session's tests. Each file's are dealt out by name, and so alike on every pass."""
+    from torch_overlay.patchset.fixes import selects
+
+    shard, shards = settings["shard"]
+    tests = sorted(
+        {item.nodeid for item in items if selects(settings["passes"][0][0], item.nodeid)}
+    )
+    for file, of_the_file in itertools.groupby(tests, lambda test: test.partition("::")[0]):
+        first = hashlib.sha256(ascii(file).encode()).digest()[0]
+        for turn, test in enumerate(of_the_file, first):
+            if turn % shards == shard:
+                yield test
+
+
 def _run_pass(settings: dict[str, Any], number: int, news: int) -> None:
     import pytest
 
@@ -76,8 +98,6 @@ def _run_pass(settings: dict[str, Any], number: int, news: int) -> None:
     os.close(news)  # Its closing tells that the session has ended.
     _seed_afresh()
     patterns, paths = settings["passes"][number]
-    spared = set(settings["spared"])
-    shard, shards = settings["shard"]
 
     class Selection:
         def pytest_collectstart(self, collector: Any) -> None:
@@ -88,14 +108,9 @@ def _run_pass(settings: dict[str, Any], number: int, news: int) -> None:
                 del sys.modules[collector.path.stem]
 
         def pytest_collection_modifyitems(self, items: list[Any]) -> None:
-            # By name, so that a test is in the same shard on every pass.
-            items[:] = [
-                item
-                for item in items
-                if selects(patterns, item.nodeid)
-                and item.nodeid not in spared
-                and hashlib.sha256(ascii(item.nodeid).encode()).digest()[0] % shards == shard
-            ]
+            wanted = {test for test in _shard_of(items, settings) if selects(patterns, test)}
+            wanted.difference_update(settings["spared"])
+            items[:] = [item for item in items if item.nodeid in wanted]
 
         @pytest.hookimpl(wrapper=True)
         def pytest_runtest_call(self) -> Any:  # in each rank, too
