@@ -14,7 +14,7 @@ def test_each_base_class(tmp_path, torch_python, device):
     }
     by_name = {"test_fails": "failed", "test_skips": "skipped", "test_xfail": "xfailed"}
     assert outcomes == {name: by_name.get(name[:10], "passed") for name in outcomes}, run.output
-    assert len(outcomes) == 24
+    assert len(outcomes) == 25
     assert {f"test_second_{device}", f"test_marked_for_cuda_{device}_float16"} <= set(outcomes)
     assert "only for kinds of device that this run lacks" in run["test_skips_aloud"][1]
     assert "the real assertion" in run["test_fails_on_one_rank"][1]

@@ -9,7 +9,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 import types
+import unittest
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +46,7 @@ def _take_over_spawning(base: Any, run_ranks: RunRanks) -> None:
 
     def run_test(self: Any, test_name: str, parent_pipe: Any) -> None:
         __tracebackhide__ = True
+        _keep_the_group_after_a_skip()
         getattr(self, test_name)()
 
     def join_processes(self: Any, test: Any) -> None:
@@ -67,6 +70,20 @@ def _take_over_spawning(base: Any, run_ranks: RunRanks) -> None:
 
     base._start_processes, base._join_processes = start_processes, join_processes
     base.run_test = run_test
+
+
+def _keep_the_group_after_a_skip() -> None:
+    """``with_comms`` destroys it as a test skips, which fails a peer that is still connecting."""
+    import torch.distributed as dist
+
+    destroy = dist.destroy_process_group
+
+    @functools.wraps(destroy)
+    def unless_skipping(*args: Any, **kwargs: Any) -> None:
+        if not isinstance(sys.exc_info()[1], unittest.SkipTest):
+            destroy(*args, **kwargs)
+
+    dist.destroy_process_group = unless_skipping
 
 
 def _remove(path: str) -> None:

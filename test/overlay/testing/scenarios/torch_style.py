@@ -177,6 +177,12 @@ class TestTensors(DTensorTestBase):
         self.assertEqual(shard.tolist(), [2 * self.rank, 2 * self.rank + 1])
         self.assertTrue(shard.is_cuda)
 
+    def test_skips_and_stays_connected(self):
+        try:
+            with_comms(lambda case: case.skipTest("a peer may still be connecting"))(self)
+        finally:
+            self.assertTrue(dist.is_initialized())
+
 
 class TestOneProcess(TestCase):
     def test_scalers_are_on(self):
