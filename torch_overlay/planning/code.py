@@ -151,3 +151,8 @@ def syntax_error(source: bytes) -> str:
     except (ValueError, RecursionError, MemoryError) as error:
         return str(error) or "it is nested too deeply"
     return ""
+
+
+def lines_in(source: bytes) -> list[bytes]:
+    """Those that have code, without their indentation."""
+    return [line for line in map(bytes.strip, only(source).splitlines()) if line]

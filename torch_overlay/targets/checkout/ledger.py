@@ -23,7 +23,7 @@ from torch_overlay.planning import (
 )
 from torch_overlay.planning.trees import Changes, Tree, version_of
 from torch_overlay.system.git import Git
-from torch_overlay.targets.checkout import blobs, edit_places
+from torch_overlay.targets.checkout import blobs, dropped_edits, edit_places
 from torch_overlay.targets.checkout.git_trees import WholeTree
 
 _ABSENT, _SUBMODULE = "000000", "160000"  # as git gives the mode of a file
@@ -78,7 +78,7 @@ class Delta:
             now = tree.read(diff.path)
             old, new = self.old.get(diff.path, now), self.new.get(diff.path, now)
             texts = [file_patcher.plain(text or b"") for text in (old, new, now)]
-            for edit in edit_places.dropped_edits(diff, *texts, is_mixed=is_mixed):
+            for edit in dropped_edits.find(diff, *texts, is_mixed=is_mixed):
                 dropped.add((diff.path, edit))
         return dropped
 
@@ -229,7 +229,7 @@ def _most_at_home(variants: Sequence[Variant], tree: Tree) -> list[Variant]:
     counts = []
     for variant in variants:
         texts = ((diff, file_patcher.plain(tree.read(diff.path) or b"")) for diff in variant.diffs)
-        counts.append(sum(edit_places.count_homeless(diff, text) for diff, text in texts))
+        counts.append(sum(dropped_edits.count_homeless(diff, text) for diff, text in texts))
     return [each for each, count in zip(variants, counts, strict=True) if count == min(counts)]
 
 
