@@ -52,6 +52,7 @@ class Inventory:
         self.stuck: set[str] = set()  # the fixes that `bare` still has, as they do not come off
         self.bare = ChangedTree(self.tree, {})
         found = ledger.read(git.folder, head)
+        self._has_merges = _has_merges(git, found, head)
         seen: list[Holding] = []
         for holding in (each for each in found.holdings if each.delta.new):
             seen.append(holding)
@@ -177,6 +178,8 @@ class Inventory:
 
     def _merged_in(self, holding: Holding) -> list[Tree]:
         """The sides of later merges that never had this commit, nor another of its fix."""
+        if not self._has_merges:
+            return []
         since = f"{holding.commit}..{self.tree.commit}"
         rows = self.git.text("rev-list", "--ancestry-path", "--parents", since).splitlines()
         line = {holding.commit, *(row.split()[0] for row in rows)}
@@ -271,6 +274,15 @@ def _is_commonplace(fix: Fix) -> bool:
         return False
     sizes = [sum(len(hunk.added) for diff in v.diffs for hunk in diff.hunks) for v in variants]
     return max(sizes) <= _FEW_LINES
+
+
+def _has_merges(git: Git, found: Ledger, head: str) -> bool:
+    """Since the first commit of a fix."""
+    if not found.holdings:
+        return False
+    return bool(
+        git.text("rev-list", "-1", "--merges", f"{found.holdings[-1].commit}..{head}", "--")
+    )
 
 
 def _names(holdings: Sequence[Holding]) -> set[str]:

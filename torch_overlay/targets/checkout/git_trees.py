@@ -13,6 +13,7 @@ from torch_overlay.targets.checkout import blobs
 from torch_overlay.targets.checkout.repository import Repository
 
 _LANDMARKS = ("torch/__init__.py", "torch/nn/parallel/distributed.py")
+_LISTED_WHOLE = ("torch", "test/distributed")  # as many of their files are read
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class WholeTree:
     def read(self, path: str) -> bytes | None:
         if _is_stale_version(self, path):
             return None
-        part = "torch" if path.startswith("torch/") else path
+        part = next((folder for folder in _LISTED_WHOLE if path.startswith(f"{folder}/")), path)
         rows = _listing(self.git.folder, self.commit, part)
         end = rows.find(b"\t%s\0" % os.fsencode(path))
         if end < 0:
