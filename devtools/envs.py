@@ -32,7 +32,7 @@ LIBRARIES = ("transformers", "accelerate", "lightning", "attrs", "pydantic", "to
 # scripts/test starts thousands, and sets this variable. Benchmarks and proofs run without it.
 QUICK_START = (
     "import atexit, gc, os; os.environ.get('QUICK_PYTHON_START')"
-    " and (gc.set_threshold(200_000), atexit.register(gc.freeze))\n"
+    " and (gc.set_threshold(2_000_000), atexit.register(gc.freeze))\n"
 )
 
 

@@ -29,7 +29,7 @@ def test_torch_is_not_a_requirement(from_a_wheel):
 
 
 def test_the_installed_command_proves_a_fix(from_a_wheel, real_install, tmp_path):
-    command = [sys.executable, from_a_wheel / "bin/torch-overlay", "verify", "fsdp2-dataclass"]
+    command = [sys.executable, from_a_wheel / "bin/torch-overlay", "verify", "tp-frozen-params"]
     done = subprocess.run(
         [*command, "--quick", "--json", "--python", real_install.python],
         env=os.environ | {"PYTHONPATH": str(from_a_wheel)},

@@ -373,6 +373,26 @@ def test_nodes_stay_in_step_when_one_crashes(factor, tmp_path):
     assert list((tmp_path / "cache").iterdir()) == []
 
 
+def test_each_of_torchruns_nodes_judges_all_ranks(factor):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [sys.executable, "-m", "torch_overlay", "compare", "--python", envs.ensure("1.12.1")]
+    command += [*factor, *sandboxes.leave_to_write(), "--json", "--", "torchrun", "--nnodes=2"]
+    command += ["--monitor_interval=0.1", "--master_addr=127.0.0.1", f"--master_port={port}"]
+    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(REPO)}
+    nodes = [
+        subprocess.Popen(
+            [*command, f"--node_rank={node}", SINGLE, "all_nodes_crash"],
+            env=variables,
+            stdout=subprocess.PIPE,
+        )
+        for node in range(2)
+    ]
+    for found in [json.loads(node.communicate(timeout=900)[0]) for node in nodes]:
+        assert (found["verdict"], found["culprits"]) == ("mended", ["factor"])
+        assert {tuple(run["ranks"]) for run in found["runs"]} == {(0, 1)}
+
+
 @pytest.mark.parametrize(("job", "verdict"), [("needy", "mended"), ("allergic", "broken")])
 def test_a_failure_without_an_error_takes_six_runs(single, job, verdict):
     found = single(job)

@@ -1,16 +1,11 @@
 """`compare` on real jobs with real ranks."""
 
-import json
-import os
-import socket
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from ..installs import DDP, REPO, write_fix
-from ..jobs.sandboxes import leave_to_write
 
 FORKED, FRAMEWORKS = (Path(__file__).parent / "jobs" / n for n in ("forked.py", "frameworks.py"))
 TORCHRUN = ["torchrun", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
@@ -81,8 +76,7 @@ def test_a_patch_that_hangs_is_named(compare, tmp_path, release_sources):
 def test_fixes_that_are_applied_come_off_for_the_stock_side(compare, real_install):
     real_install.succeed("apply", "fsdp2-dataclass")
     try:
-        command = [*TORCHRUN[1:], REPO / "examples/dataclass_output.py"]
-        command = ["python", "-m", "torch.distributed.run", *command]
+        command = ["python", FORKED, "dataclass_output"]
         found = compare("--fix", "fsdp2-dataclass", "--", *command, python=real_install.python)
     finally:
         real_install.succeed("revert")
@@ -122,32 +116,3 @@ def test_a_job_that_does_not_repeat_itself_blames_no_fix(compare):
     found = compare("--fix", "ddp-two-forwards", "--", "python", FORKED, "unsteady", 1)
     assert (found["verdict"], found["culprits"], len(found["runs"])) == ("inconclusive", [], 3)
     assert "does not repeat itself" in found["reason"]
-
-
-def test_each_node_judges_all_ranks(torch_python, tmp_path):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "torch_overlay", "compare", "--python", torch_python]
-    command += [
-        *leave_to_write(),
-        "--json",
-        "--fix",
-        "fsdp2-dataclass",
-        "--",
-        "torchrun",
-        "--nnodes=2",
-    ]
-    command += ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(REPO)}
-    nodes = [
-        subprocess.Popen(
-            [*command, f"--node-rank={node}", REPO / "examples/dataclass_output.py"],
-            env=variables,
-            stdout=subprocess.PIPE,
-        )
-        for node in range(2)
-    ]
-    for found in [json.loads(each.communicate()[0]) for each in nodes]:
-        assert (found["verdict"], found["culprits"]) == ("mended", ["fsdp2-dataclass"])
-        assert {tuple(run["ranks"]) for run in found["runs"]} == {(0, 1)}

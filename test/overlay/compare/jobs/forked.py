@@ -57,6 +57,12 @@ def static_graph():
     train(model, loss=lambda output: output.value.square().mean())
 
 
+def dataclass_output():
+    model = Model(Output)
+    fsdp.fully_shard(model, mesh=init_device_mesh("cpu", (2,)), reshard_after_forward=True)
+    train(model, loss=lambda output: output.value.square().mean())
+
+
 def noisy():
     train(Model(), batch=lambda: batch() * (1 + 1e-5 * random.SystemRandom().random()))
 

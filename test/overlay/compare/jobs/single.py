@@ -491,4 +491,13 @@ def one_node_crashes():
         torch.distributed.barrier()
 
 
+def all_nodes_crash():
+    torch.distributed.init_process_group("gloo")
+    *_, step = trainer()
+    while True:
+        step()
+        torch.distributed.barrier()
+        assert factor() == 2
+
+
 globals()[sys.argv[1]]()
