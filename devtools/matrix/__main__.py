@@ -47,7 +47,7 @@ def check_sources(catalog: Catalog, names: Sequence[str], *, quick: bool) -> boo
 
 def verify(catalog: Catalog, args: argparse.Namespace) -> bool:
     """One release at a time."""
-    proofs = Proofs(catalog, args.results or evidence.FOLDERS[args.device])
+    proofs = Proofs(catalog, args.results or evidence.FOLDER)
     for name in args.names or envs.CONDA_BUILDS:
         proofs.verify(envs.build_for(name), args.device, ["--each"] * args.each)
     if not args.rest_on:
@@ -61,7 +61,7 @@ def verify(catalog: Catalog, args: argparse.Namespace) -> bool:
 
 
 def write(catalog: Catalog) -> None:
-    page = support_page.render(catalog, evidence.kept(), evidence.kept(evidence.FOLDERS["sim"]))
+    page = support_page.render(catalog, evidence.kept(), evidence.kept(evidence.folder_of("sim")))
     SUPPORT_PAGE.write_text(page, encoding="utf-8")
     print(f"wrote {SUPPORT_PAGE}")
 
@@ -76,7 +76,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="fixes for `sources`, releases for `verify`")
     parser.add_argument("--quick", action="store_true", help="try each variant alone only once")
     parser.add_argument("--each", action="store_true", help="pass --each to verify")
-    parser.add_argument("--device", choices=evidence.FOLDERS, default="cpu", help="default: cpu")
+    parser.add_argument("--device", choices=evidence.DEVICES, default="cpu", help="default: cpu")
     parser.add_argument(
         "--results", metavar="DIR", type=Path, help="write them there, not to the kept ones"
     )

@@ -15,10 +15,14 @@ from torch_overlay.planning import plan
 from torch_overlay.system import atomic
 
 FOLDER = Path(__file__).with_name("results")
-FOLDERS = {"cpu": FOLDER, "sim": FOLDER / "sim"}
+DEVICES = ("cpu", "sim")
 _KIT = Path(__file__).parents[2] / "torch_overlay" / "testing"
 
 Evidence = dict[str, Any]
+
+
+def folder_of(device: str, results: Path = FOLDER) -> Path:
+    return results if device == "cpu" else results / device
 
 
 def record(release: str, catalog: Catalog, verified: dict[str, Any]) -> Evidence:
@@ -47,17 +51,23 @@ def keep(release: str, evidence: Evidence, folder: Path = FOLDER) -> None:
     atomic.write({folder / f"{release}.json": json.dumps(evidence, indent=1).encode() + b"\n"})
 
 
+def keep_verdicts(release: str, evidence: Evidence, folder: Path) -> None:
+    """Of a run without the suite. What is kept of the suite and of other fixes stays."""
+    earlier = kept(folder).get(release, evidence)
+    keep(release, earlier | {"fixes": earlier["fixes"] | evidence["fixes"]}, folder)
+
+
 def kept(folder: Path = FOLDER) -> dict[str, Evidence]:
     paths = sorted(folder.glob("*.json"), key=lambda path: versions.numbers(path.stem))
     return {path.stem: json.loads(path.read_bytes()) for path in paths}
 
 
 def verdict(release: str, catalog: Catalog, evidence: Evidence, fix: Fix) -> str | None:
-    """It is "stale" if the fix's patch or tests have changed since, and None if it was not run."""
+    """None if it was not run, or if the fix's patch or tests have changed since."""
     if fix.name not in evidence["fixes"]:
         return None
     said, ran_with = evidence["fixes"][fix.name].split()
-    return said if ran_with == mark(release, catalog, fix) else "stale"
+    return said if ran_with == mark(release, catalog, fix) else None
 
 
 def mark(release: str, catalog: Catalog, fix: Fix | None = None) -> str:

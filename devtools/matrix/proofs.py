@@ -32,13 +32,16 @@ class Proofs:
     def verify(self, release: str, device: str, flags: Sequence[str]) -> None:
         """Every fix, and the whole suite."""
         verified = self._run(release, ["--device", device, "--all", *flags])
-        evidence.keep(release, evidence.record(release, self.catalog, verified), self.results)
+        record = evidence.record(release, self.catalog, verified)
+        evidence.keep(release, record, evidence.folder_of(device, self.results))
 
     def verify_the_rest(self, release: str, device: str) -> None:
         """The fixes that are not proven yet and that this release lacks, by their own tests."""
         needed = source_check.needed_on(release, self.catalog)
         if names := [name for name in self.unproven if name in needed]:
-            self._run(release, ["--device", device, "--quick", *names])
+            verified = self._run(release, ["--device", device, "--quick", *names])
+            record = evidence.record(release, self.catalog, verified)
+            evidence.keep_verdicts(release, record, evidence.folder_of(device, self.results))
 
     def _run(self, release: str, flags: Sequence[str]) -> dict[str, Any]:
         verified = _verified(release, flags)

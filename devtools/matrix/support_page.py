@@ -16,19 +16,19 @@ _INTRODUCTION = """\
 # Which fix is proven on which release
 
 `scripts/matrix write` makes this page from the sources of every release, and from the results of
-`verify` in `devtools/matrix/results/`. The last table lists those runs, and names any GPU. CI also proves
-every fix afresh, on 2.10 or on a release that has its fault, and keeps no result.
+`verify` in `devtools/matrix/results/`. CI also proves every fix afresh, on 2.10 or on a release
+that has its fault, and runs the suite on 2.14 and on the simulated device.
 
 | column | releases |
 |---|---|
 | fits | have the fault. The patch goes on their sources and compiles |
 | upstream | have the cure, or never had the fault |
-| proven | ran the fix's tests, which fail without it and pass with it. Brackets give any other [verdict](verify.md#verdicts), a [stand-in](stand-in.md), or the [simulated device](sim.md) |
-| stale | ran them too, but the patch or its tests have changed since |
+| proven | ran today's tests on today's patch, which fail without it and pass with it. Brackets give any other [verdict](verify.md#verdicts), a [stand-in](stand-in.md), or the [simulated device](sim.md) |
 
 Other releases lack the code that the fix is written for, and may have the fault in another form.
 """  # noqa: E501 - a row of a table cannot be wrapped
-_COLUMNS = ("fix", "fits", "upstream", "proven", "stale")
+_STALE = "A *stale* row is a run of the suite before the last change to the patches or tests.\n\n"
+_COLUMNS = ("fix", "fits", "upstream", "proven")
 
 Results = Mapping[str, Evidence]  # by release
 
@@ -41,12 +41,12 @@ def render(catalog: Catalog, results: Results, simulated: Results) -> str:
             if fix.area == area:
                 fits = _releases_where(catalog, fix, State.NEEDED)
                 upstream = _releases_where(catalog, fix, State.UPSTREAM)
-                ran = _runs_of(catalog, fix, results, simulated)
-                rows.append([f"`{fix.name}`", fits, upstream, *ran])
+                proven = _runs_of(catalog, fix, results, simulated)
+                rows.append([f"`{fix.name}`", fits, upstream, proven])
         page += _section(area[0].upper() + area[1:], _table(_COLUMNS, rows))
     runs = [_run_row(catalog, *run) for run in (*results.items(), *simulated.items())]
     head = ["build", "Python", "devices", "stand-in", "suite, with the fixes"]
-    return page + _section("What was run", _table(head, runs))
+    return page + _section("What was run", _STALE + _table(head, runs))
 
 
 def _releases_where(catalog: Catalog, fix: Fix, state: State) -> str:
@@ -66,19 +66,16 @@ def _name(release: str, among: Sequence[str]) -> str:
     return minor if siblings.issubset(among) else release
 
 
-def _runs_of(catalog: Catalog, fix: Fix, results: Results, simulated: Results) -> tuple[str, str]:
-    """Those that still hold, and the stale ones."""
-    fresh, stale = [], []
+def _runs_of(catalog: Catalog, fix: Fix, results: Results, simulated: Results) -> str:
+    """Those that still hold."""
+    runs = []
     for kept, device in ((results, ""), (simulated, "sim")):
         for release, result in kept.items():
-            verdict = evidence.verdict(release, catalog, result, fix)
-            if verdict == "stale":
-                stale.append(_with_remarks(release, device))
-            elif verdict:
+            if verdict := evidence.verdict(release, catalog, result, fix):
                 unusual = "" if verdict == "proven" else verdict
                 standin = "stand-in" if result["standin"] else ""
-                fresh.append(_with_remarks(release, unusual, standin, device))
-    return ", ".join(fresh), ", ".join(stale)
+                runs.append(_with_remarks(release, unusual, standin, device))
+    return ", ".join(runs)
 
 
 def _with_remarks(release: str, *remarks: str) -> str:
