@@ -9,14 +9,12 @@ from __future__ import annotations
 import functools
 import hashlib
 import importlib
-import itertools
 import json
 import os
 import signal
 import socket
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from typing import Any
@@ -74,21 +72,6 @@ def _seed_afresh() -> None:
         numpy_random.seed()
 
 
-def _shard_of(items: list[Any], settings: dict[str, Any]) -> Iterator[str]:
-    """This session's tests. Each file's are dealt out by name, and so alike on every pass."""
-    from torch_overlay.patchset.fixes import selects
-
-    shard, shards = settings["shard"]
-    tests = sorted(
-        {item.nodeid for item in items if selects(settings["passes"][0][0], item.nodeid)}
-    )
-    for file, of_the_file in itertools.groupby(tests, lambda test: test.partition("::")[0]):
-        first = hashlib.sha256(ascii(file).encode()).digest()[0]
-        for turn, test in enumerate(of_the_file, first):
-            if turn % shards == shard:
-                yield test
-
-
 def _run_pass(settings: dict[str, Any], number: int, news: int) -> None:
     import pytest
 
@@ -98,6 +81,8 @@ def _run_pass(settings: dict[str, Any], number: int, news: int) -> None:
     os.close(news)  # Its closing tells that the session has ended.
     _seed_afresh()
     patterns, paths = settings["passes"][number]
+    spared = set(settings["spared"])
+    shard, shards = settings["shard"]
 
     class Selection:
         def pytest_collectstart(self, collector: Any) -> None:
@@ -108,9 +93,14 @@ def _run_pass(settings: dict[str, Any], number: int, news: int) -> None:
                 del sys.modules[collector.path.stem]
 
         def pytest_collection_modifyitems(self, items: list[Any]) -> None:
-            wanted = {test for test in _shard_of(items, settings) if selects(patterns, test)}
-            wanted.difference_update(settings["spared"])
-            items[:] = [item for item in items if item.nodeid in wanted]
+            # By name alone, since another pass or a later call may collect other tests beside it.
+            items[:] = [
+                item
+                for item in items
+                if selects(patterns, item.nodeid)
+                and item.nodeid not in spared
+                and hashlib.sha256(ascii(item.nodeid).encode()).digest()[0] % shards == shard
+            ]
 
         @pytest.hookimpl(wrapper=True)
         def pytest_runtest_call(self) -> Any:  # in each rank, too

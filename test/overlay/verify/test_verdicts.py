@@ -122,6 +122,32 @@ def test_doubtful_proofs(real_install, tmp_path):
     )
 
 
+FAILS_EVERY_OTHER_TIME = """
+@pytest.mark.parametrize("model", getattr(sys, "models", ["mlp"]))
+def test_control(model):
+    pass
+
+def test_unsteady():
+    assert FIXED, "the symptom"
+    with open(pathlib.Path(os.environ["NOTES"], "runs"), "a") as file:
+        file.write("x")
+        assert file.tell() % 2
+"""
+
+
+def test_a_proof_is_repeated_though_its_file_collects_fewer_tests_alone(real_install, tmp_path):
+    """Guards in enough files split the run into shards. The repeats do not import those files."""
+    add(tmp_path, "unsteady", [["unsteady"]], more=FAILS_EVERY_OTHER_TIME)
+    guards = ["test_a.py", "test_b.py", "test_c.py"]
+    for name in guards:
+        text = "import sys\nsys.models = ['mlp', 'moe']\ndef test_guard(): pass\n"
+        (tmp_path / "unsteady" / name).write_text(text)
+    toml = tmp_path / "unsteady/fix.toml"
+    toml.write_text(toml.read_text().replace("guards = []", f"guards = {guards}"))
+    found = verify(real_install, tmp_path, "unsteady", "--jobs", "2")["unsteady"]
+    assert found["verdict"] == "untested" and "flaky" in found["reason"], found
+
+
 def test_a_rank_that_leaves_the_view_proves_nothing(real_install, tmp_path):
     edit = {UTILS: ("import dataclasses\n", "import dataclasses\nNEW = 1\n")}
     add(tmp_path, "leaves", [["leaves_the_view"]], base=real_install.site, edits=edit)
