@@ -7,7 +7,7 @@ import pytest
 from devtools.matrix import source_check
 from torch_overlay.patchset import catalog
 from torch_overlay.planning import code, imports, plan
-from torch_overlay.targets.checkout.edit_places import dropped_edits
+from torch_overlay.targets.checkout import dropped_edits
 
 
 def with_one_edit_less(old, new):
@@ -27,10 +27,10 @@ def test_a_dropped_edit_is_noticed_and_a_whole_patch_passes(release):
     for step in plan.make(source_check.stock(release), catalog.load()).steps:
         for diff in (diff for diff in step.variant.diffs if not diff.creates):
             old, new = step.before[diff.path], step.after[diff.path]
-            if list(dropped_edits(diff, old, new, new)):
+            if list(dropped_edits.find(diff, old, new, new)):
                 mistaken.append((step.fix.name, diff.path, "whole"))
             for line, partial in with_one_edit_less(old, new):
                 count += 1
-                if not list(dropped_edits(diff, old, partial, partial)):
+                if not list(dropped_edits.find(diff, old, partial, partial)):
                     mistaken.append((step.fix.name, diff.path, line))
     assert count > 100 and mistaken == []
