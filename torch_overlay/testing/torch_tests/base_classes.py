@@ -46,7 +46,7 @@ def _take_over_spawning(base: Any, run_ranks: RunRanks) -> None:
 
     def run_test(self: Any, test_name: str, parent_pipe: Any) -> None:
         __tracebackhide__ = True
-        _keep_the_group_after_a_skip()
+        _stay_connected_after_a_skip()
         getattr(self, test_name)()
 
     def join_processes(self: Any, test: Any) -> None:
@@ -72,18 +72,22 @@ def _take_over_spawning(base: Any, run_ranks: RunRanks) -> None:
     base.run_test = run_test
 
 
-def _keep_the_group_after_a_skip() -> None:
-    """``with_comms`` destroys it as a test skips, which fails a peer that is still connecting."""
+def _stay_connected_after_a_skip() -> None:
+    """``with_comms`` destroys the group as a test skips, while a peer may still be connecting.
+
+    gloo's connections last as long as something refers to their group.
+    """
     import torch.distributed as dist
 
-    destroy = dist.destroy_process_group
+    destroy, kept = dist.destroy_process_group, []
 
     @functools.wraps(destroy)
-    def unless_skipping(*args: Any, **kwargs: Any) -> None:
-        if not isinstance(sys.exc_info()[1], unittest.SkipTest):
-            destroy(*args, **kwargs)
+    def destroy_and_keep(*args: Any, **kwargs: Any) -> None:
+        if isinstance(sys.exc_info()[1], unittest.SkipTest):
+            kept.append(dist.group.WORLD)
+        destroy(*args, **kwargs)
 
-    dist.destroy_process_group = unless_skipping
+    dist.destroy_process_group = destroy_and_keep
 
 
 def _remove(path: str) -> None:

@@ -1,8 +1,11 @@
 """Tests in PyTorch's style, which name CUDA and NCCL, and know nothing of our harness."""
 
+import contextlib
 import copy
+import gc
 import os
 import unittest
+import weakref
 
 import pytest
 import torch
@@ -177,11 +180,18 @@ class TestTensors(DTensorTestBase):
         self.assertEqual(shard.tolist(), [2 * self.rank, 2 * self.rank + 1])
         self.assertTrue(shard.is_cuda)
 
-    def test_skips_and_stays_connected(self):
-        try:
-            with_comms(lambda case: case.skipTest("a peer may still be connecting"))(self)
-        finally:
-            self.assertTrue(dist.is_initialized())
+    def test_a_skip_leaves_the_connections_open(self):
+        groups = weakref.WeakSet()
+
+        @with_comms
+        def skipping(case):
+            groups.add(dist.group.WORLD)
+            case.skipTest("a peer may still be connecting")
+
+        with contextlib.suppress(unittest.SkipTest):
+            skipping(self)
+        gc.collect()
+        self.assertEqual((len(groups), dist.is_initialized()), (1, False))
 
 
 class TestOneProcess(TestCase):
