@@ -54,8 +54,11 @@ class Logbook:
         return Run(tests, self._environment)
 
     def note(self, job: Job, run: Run, *, is_finished: bool) -> None:
+        """A test that runs again keeps its earlier outcomes, which may show it to be flaky."""
         self._environment = self._environment or run.environment
-        self._views.setdefault(_view_key(job), {}).update(run.tests)
+        known = self._views.setdefault(_view_key(job), {})
+        for test, outcome in run.tests.items():
+            known[test] = _repeated(known[test], outcome) if test in known else outcome
         if is_finished:
             self._finished.add(_job_key(job))
         self._write()
@@ -88,6 +91,10 @@ class Logbook:
         self._finished = set(stored["finished"])
         for view, tests in stored["views"].items():
             self._views[view] = {test: _case(fields) for test, fields in tests.items()}
+
+
+def _repeated(first: CaseResult, again: CaseResult) -> CaseResult:
+    return replace(first, repeats=(*first.repeats, replace(again, repeats=()), *again.repeats))
 
 
 def _case(fields: dict[str, Any]) -> CaseResult:

@@ -45,7 +45,7 @@ class LoggedRunner(Runner):
 
     def __init__(self, proof: Proof, folder: Path, path: Path | None, deadline: float) -> None:
         super().__init__(proof.subject.torch, proof.subject.catalog, proof.settings, folder)
-        identity = _identity(proof, self._loan.suite)
+        identity = _identity(proof, self._loan.suite, self.gpus)
         path = path or cache.cache_dir() / "logbooks" / f"{identity}.json"
         self.logbook = Logbook(path, identity, self._hash_seed)
         self._hash_seed, self._deadline = self.logbook.hash_seed, deadline
@@ -54,7 +54,8 @@ class LoggedRunner(Runner):
     def run(self, jobs: Sequence[Job]) -> list[Run]:
         left = {n: job for n, job in enumerate(jobs) if not self.logbook.has_finished(job)}
         fresh = dict(zip(left, super().run(list(left.values())), strict=True))
-        return [fresh.get(n) or self.logbook.recall(job) for n, job in enumerate(jobs)]
+        unlogged = {n: run for n, run in fresh.items() if run.trouble or jobs[n].is_repeated}
+        return [unlogged.get(n) or self.logbook.recall(job) for n, job in enumerate(jobs)]
 
     def _start(self, job: Job) -> Session:
         session = super()._start(self.logbook.rest_of(job))
@@ -68,23 +69,24 @@ class LoggedRunner(Runner):
 
     def _result(self, session: Session) -> Run:
         job, run = self._whole_jobs[session.folder], super()._result(session)
-        if run.trouble or job.is_repeated:
-            return run
-        self.logbook.note(job, run, is_finished=True)
-        return self.logbook.recall(job)
+        if not run.trouble and not job.is_repeated:
+            self.logbook.note(job, run, is_finished=True)
+        return run
 
     def _abandon(self, sessions: Sequence[Session]) -> None:
         # First, since a test that is interrupted would seem to have passed or failed.
         ended = [_ended_tests(session) for session in sessions]
         super()._abandon(sessions)
-        for session, names in zip(sessions, ended, strict=True):
-            with suppress(FileNotFoundError, json.JSONDecodeError):  # it was killed too soon
-                result = json.loads((session.folder / "result-0.json").read_bytes())
-                tests = {t: suite_runner.case_of(result, t) for t in result["tests"] if t in names}
-                if not session.job.is_repeated:
-                    self.logbook.note(
-                        session.job, Run(tests, result["environment"]), is_finished=False
-                    )
+        for session, passes in zip(sessions, ended, strict=True):
+            if not session.job.is_repeated:
+                for number, names in enumerate(passes):
+                    self._note_pass(session, number, names)
+
+    def _note_pass(self, session: Session, number: int, names: set[str]) -> None:
+        with suppress(FileNotFoundError, json.JSONDecodeError):  # it was killed too soon
+            result = json.loads((session.folder / f"result-{number}.json").read_bytes())
+            tests = {t: suite_runner.case_of(result, t) for t in result["tests"] if t in names}
+            self.logbook.note(session.job, Run(tests, result["environment"]), is_finished=False)
 
 
 def run(
@@ -156,19 +158,33 @@ def _so_far(proof: Proof, parts: Sequence[Report]) -> Report:
     )
 
 
-def _ended_tests(session: Session) -> set[str]:
+def _ended_tests(session: Session) -> list[set[str]]:
+    """For each pass that has begun."""
     progress = session.folder / "progress"
     lines = progress.read_text(encoding="utf-8").splitlines() if progress.exists() else []
-    return {line.partition(" ")[2] for line in lines}
+    passes: list[set[str]] = []
+    for line in lines:
+        word, _, test = line.partition(" ")
+        if word == "collected":
+            passes.append(set())
+        else:
+            passes[-1].add(test)
+    return passes
 
 
-def _identity(proof: Proof, suite: Path) -> str:
+def _identity(proof: Proof, suite: Path, gpus: Sequence[str]) -> str:
     """Changes with anything that could change a test's outcome, a view's own files aside."""
     torch, fixes, settings = proof.subject.torch, proof.subject.catalog.fixes, proof.settings
-    paths = sorted({"torch/version.py", *(path for fix in fixes for path in fix.paths)})
-    contents = [torch.tree.read(path) or b"" for path in paths]
-    for folder in (suite, _HARNESS, *(fix.folder for fix in fixes if fix.folder)):
-        contents += [file.read_bytes() for file in sorted(folder.rglob("*.py"))]
-    files = [hashlib.sha256(content).digest() for content in contents]
+    tests = _files_in(suite)  # with those of users' own fixes, and their data
+    for folder in (_HARNESS, *(fix.folder for fix in fixes if fix.folder)):
+        tests += sorted(folder.rglob("*.py"))
+    digests = [hashlib.sha256(file.read_bytes()).digest() for file in tests]
+    # Reading all of a GPU build would take too long.
+    build = [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in _files_in(torch.path)]
     options = replace(settings, jobs=None, quick=False, each=False)
-    return digest_of([str(torch.path), options, files])
+    return digest_of([torch.python, build, gpus, options, digests])
+
+
+def _files_in(folder: Path) -> list[Path]:
+    paths = (path for path in folder.rglob("*") if path.suffix != ".pyc")
+    return sorted(filter(Path.is_file, paths))

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,10 @@ EVERYTHING = ("*",)
 _LONGEST_SILENCE = 900
 _RUNS_FOR_A_GPU = 8
 _MANY_FILES = 4  # of tests, from which on it pays to split a job
+_NAME_THE_GPUS = """
+import json, torch
+print(json.dumps([torch.cuda.get_device_name(n) for n in range(torch.cuda.device_count())]))
+"""
 
 
 @dataclass(frozen=True)
@@ -76,8 +81,7 @@ class Runner:
     ) -> None:
         self._target, self._settings, self._folder = target, settings, folder
         self._loan = loans.lend(catalog, folder)
-        gpus = 0 if settings.jobs else self._count_gpus()
-        self.width = settings.jobs or default_width(os.cpu_count() or 1, gpus)
+        self.width = settings.jobs or default_width(os.cpu_count() or 1, len(self.gpus))
         # One for all the views, so that the order of a set cannot pass for a patch's effect.
         self._hash_seed = str(random.randrange(1, 2**32))
         self._expected: Sequence[Changes] = ()
@@ -151,22 +155,19 @@ class Runner:
     def _abandon(self, sessions: Sequence[Session]) -> None:
         templates.stop(*(session.process for session in sessions))
 
-    def _count_gpus(self) -> int:
+    @cached_property
+    def gpus(self) -> list[str]:
+        """The names of those that the tests may use."""
         build = self._target.tree.read("torch/version.py") or b""
         has_gpu_support = re.search(rb"""^(cuda|hip)\b.*= *['"]""", build, re.M)
         if not has_gpu_support or self._settings.device in ("cpu", "sim"):
-            return 0
-        ask = [
-            str(self._target.python),
-            "-B",
-            "-c",
-            "import torch; print(torch.cuda.device_count())",
-        ]
+            return []
+        ask = [str(self._target.python), "-B", "-c", _NAME_THE_GPUS]
         try:
             done = subprocess.run(ask, cwd=self._folder, capture_output=True, timeout=300)
-            return int(done.stdout.split()[-1])
-        except (subprocess.TimeoutExpired, IndexError, ValueError):
-            return 1  # The first run will say what is wrong.
+            return list(json.loads(done.stdout.splitlines()[-1]))
+        except (subprocess.TimeoutExpired, IndexError, TypeError, ValueError):
+            return ["unknown"]  # The first run will say what is wrong.
 
     def _start(self, job: Job) -> Session:
         assert self._templates

@@ -20,7 +20,16 @@ def note(name):
 
 def test_fault():
     import torch
-    assert torch._VF.__dict__.get("MENDED"), "the symptom"
+    is_mended = torch._VF.__dict__.get("MENDED")
+    lucky = pathlib.Path(os.environ["NOTES"]).with_name("lucky")
+    if not is_mended and lucky.exists():  # It passes once, and its repeat waits.
+        if not lucky.read_text():
+            lucky.write_text("used")
+            return
+        note("repeat")
+        while lucky.exists():
+            time.sleep(0.1)
+    assert is_mended, "the symptom"
 
 def test_guard_a():
     note("a")
@@ -59,15 +68,19 @@ def start(tmp_path, torch_python, release_sources):
 _MENDING = "sys.modules[__name__].MENDED = True"
 
 
+def cut_off(process, notes, word):
+    while not (notes.exists() and word in notes.read_text().split()):
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.1)
+    process.send_signal(signal.SIGTERM)
+    process.communicate()
+    return process
+
+
 def test_a_run_that_is_cut_off_leaves_a_report_and_is_continued(start, tmp_path):
     notes, stall = tmp_path / "notes", tmp_path / "stall"
     stall.touch()
-    first = start()
-    while not (notes.exists() and "b" in notes.read_text()):
-        assert first.poll() is None, first.communicate()
-        time.sleep(0.1)
-    first.send_signal(signal.SIGTERM)
-    first.communicate()
+    first = cut_off(start(), notes, "b")
     report = (tmp_path / "report.md").read_text()
     assert first.returncode and "0 of 1 fixes are judged" in report and "proven" not in report
 
@@ -76,6 +89,30 @@ def test_a_run_that_is_cut_off_leaves_a_report_and_is_continued(start, tmp_path)
     assert (result["fixes"][0]["verdict"], result["unfinished"]) == ("proven", None)
     assert notes.read_text().split() == ["a", "b", "b"]  # only the interrupted test ran again
     assert not (tmp_path / "my log.json").exists()
+
+
+def test_an_outcome_from_before_the_cut_still_counts(start, tmp_path):
+    (tmp_path / "lucky").touch()
+    cut_off(start(), tmp_path / "notes", "repeat")
+    (tmp_path / "lucky").unlink()
+    (fix,) = json.loads(start().communicate()[0])["fixes"]
+    assert fix["verdict"] == "untested" and "it passed, failed" in fix["reason"]
+
+
+@pytest.mark.parametrize("changed", ["a test's data", "torch"])
+def test_it_starts_afresh_after_a_change(start, real_install, tmp_path, changed):
+    file = tmp_path / "fixes/mine/cases.json"
+    if changed == "torch":
+        file = real_install.site / "torch/vendors_settings.txt"
+    (tmp_path / "stall").touch()
+    cut_off(start("--python", real_install.python), tmp_path / "notes", "b")
+    again = ("--python", real_install.python, "--budget", "1")
+    assert "starting afresh" not in start(*again).communicate()[1]
+    file.write_text("[42]")
+    try:
+        assert "starting afresh" in start(*again).communicate()[1]
+    finally:
+        file.unlink()
 
 
 def test_a_spent_budget_is_no_success(start, tmp_path):
