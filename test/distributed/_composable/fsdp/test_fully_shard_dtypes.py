@@ -49,9 +49,8 @@ class Rotated(nn.Linear):
         return (super().forward(x) * self.phase).imag
 
 
-@pytest.mark.skipif(
-    not (2, 8) <= releases.RELEASE < (2, 14), reason="stock torch goes by the real parameters"
-)
+@releases.needs_release((2, 9), "one rank reduces too, and gloo cannot do that to complex numbers")
+@pytest.mark.skipif(releases.RELEASE >= (2, 14), reason="stock torch goes by the real parameters")
 @pytest.mark.ranks(1)
 def test_uncast_unit_keeps_a_complex_gradient(world):
     model, reference = twin_models(Rotated, device=world.device)
