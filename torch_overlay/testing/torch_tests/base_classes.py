@@ -83,8 +83,9 @@ def _stay_connected_after_a_skip() -> None:
 
     @functools.wraps(destroy)
     def destroy_and_keep(*args: Any, **kwargs: Any) -> None:
-        if isinstance(sys.exc_info()[1], unittest.SkipTest):
-            kept.append(dist.group.WORLD)
+        world = getattr(dist.distributed_c10d, "_world", None)  # as old as ``with_comms``
+        if world and isinstance(sys.exc_info()[1], unittest.SkipTest):
+            kept.extend(world.pg_map)
         destroy(*args, **kwargs)
 
     dist.destroy_process_group = destroy_and_keep

@@ -185,13 +185,13 @@ class TestTensors(DTensorTestBase):
 
         @with_comms
         def skipping(case):
-            groups.add(dist.group.WORLD)
+            groups.update([dist.group.WORLD, dist.new_group()])
             case.skipTest("a peer may still be connecting")
 
         with contextlib.suppress(unittest.SkipTest):
             skipping(self)
         gc.collect()
-        self.assertEqual((len(groups), dist.is_initialized()), (1, False))
+        self.assertEqual((len(groups), dist.is_initialized()), (2, False))
 
 
 class TestOneProcess(TestCase):
