@@ -54,7 +54,8 @@ def verify(args: argparse.Namespace) -> int:
     with options.target(args, runs_tests=True).under_test(catalog, choice) as subject:
         if args.budget or args.logbook:
             proof = Proof(subject, choice, settings, adding=not args.as_is)
-            report = stages.run(proof, args.logbook, deadline, partial(_write_files, args))
+            files = stages.Files(args.logbook, [*filter(None, (args.report, args.junit_xml))])
+            report = stages.run(proof, files, deadline, partial(_write_files, args))
         else:
             report = prove(subject, choice, settings, adding=not args.as_is)
     if args.json:

@@ -41,8 +41,9 @@ class Logbook:
             return job
         done = set()
         for test, outcome in self.recall(job).tests.items():
-            is_proof = any(n > 1 and selects([pattern], test) for pattern, n in job.passes.items())
-            if not is_proof or outcome.repeats or (outcome.passed and test in job.seconded):
+            counts = (count for pattern, count in job.passes.items() if selects([pattern], test))
+            is_settled = outcome.is_flaky or (outcome.passed and test in job.seconded)
+            if is_settled or 1 + len(outcome.repeats) >= max(counts, default=1):
                 done.add(test)
         return replace(job, spared=job.spared | done)
 
@@ -85,7 +86,7 @@ class Logbook:
         if not isinstance(stored, dict) or stored.get("kind") != _KIND:
             raise OverlayError(f"{self.path} is no logbook of `verify`", "Name another file.")
         if stored["identity"] != self._identity:
-            console.note(f"starting afresh: {self.path} is of another build, tests or options")
+            console.note(f"starting afresh: {self.path} is of other files, options or GPUs")
             return
         self.hash_seed, self._environment = stored["hash_seed"], stored["environment"]
         self._finished = set(stored["finished"])

@@ -3,19 +3,16 @@
 The last stage is the ordinary `verify`, which finds in the logbook what the others have run.
 """
 
-import hashlib
 import json
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch_overlay.patchset.fixes import Fix
-from torch_overlay.system import cache
-from torch_overlay.verify import suite_runner
-from torch_overlay.verify.logbook import Logbook, digest_of
+from torch_overlay.verify import identities, suite_runner
+from torch_overlay.verify.logbook import Logbook
 from torch_overlay.verify.prove import Proof
 from torch_overlay.verify.results import NOT_REACHED, CaseResult, Finding, Report, Run, Verdict
 from torch_overlay.verify.suite_runner import Job, Runner, Session
@@ -33,7 +30,13 @@ FIRST_FIXES = (
 )
 DEVICE_TESTS = ("test_accelerator_paths.py", "test_cpu_offload.py")
 _FIXES_FOR_EACH_RUN = 3  # in a stage, for each of the runs that go side by side
-_HARNESS = Path(__file__).parents[1] / "testing"
+
+
+class Files(NamedTuple):
+    """What the command writes."""
+
+    logbook: Path | None  # by default, one in the cache
+    reports: Sequence[Path]
 
 
 class OutOfTime(Exception):
@@ -43,10 +46,10 @@ class OutOfTime(Exception):
 class LoggedRunner(Runner):
     """Runs only what its logbook lacks, and only until the deadline."""
 
-    def __init__(self, proof: Proof, folder: Path, path: Path | None, deadline: float) -> None:
+    def __init__(self, proof: Proof, folder: Path, files: Files, deadline: float) -> None:
         super().__init__(proof.subject.torch, proof.subject.catalog, proof.settings, folder)
-        identity = _identity(proof, self._loan.suite, self.gpus)
-        path = path or cache.cache_dir() / "logbooks" / f"{identity}.json"
+        path = files.logbook or identities.usual_logbook(proof)
+        identity = identities.of(proof, self._loan.suite, self.gpus, [path, *files.reports])
         self.logbook = Logbook(path, identity, self._hash_seed)
         self._hash_seed, self._deadline = self.logbook.hash_seed, deadline
         self._whole_jobs: dict[Path, Job] = {}
@@ -89,13 +92,11 @@ class LoggedRunner(Runner):
             self.logbook.note(session.job, Run(tests, result["environment"]), is_finished=False)
 
 
-def run(
-    proof: Proof, logbook: Path | None, deadline: float, publish: Callable[[Report], None]
-) -> Report:
+def run(proof: Proof, files: Files, deadline: float, publish: Callable[[Report], None]) -> Report:
     """`publish` gets each partial report, the first before any test has run."""
     with (
         suite_runner.scratch() as folder,
-        closing(LoggedRunner(proof, folder, logbook, deadline)) as runner,
+        closing(LoggedRunner(proof, folder, files, deadline)) as runner,
     ):
         proof.announce(runner)
         parts: list[Report] = []
@@ -170,21 +171,3 @@ def _ended_tests(session: Session) -> list[set[str]]:
         else:
             passes[-1].add(test)
     return passes
-
-
-def _identity(proof: Proof, suite: Path, gpus: Sequence[str]) -> str:
-    """Changes with anything that could change a test's outcome, a view's own files aside."""
-    torch, fixes, settings = proof.subject.torch, proof.subject.catalog.fixes, proof.settings
-    tests = _files_in(suite)  # with those of users' own fixes, and their data
-    for folder in (_HARNESS, *(fix.folder for fix in fixes if fix.folder)):
-        tests += sorted(folder.rglob("*.py"))
-    digests = [hashlib.sha256(file.read_bytes()).digest() for file in tests]
-    # Reading all of a GPU build would take too long.
-    build = [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in _files_in(torch.path)]
-    options = replace(settings, jobs=None, quick=False, each=False)
-    return digest_of([torch.python, build, gpus, options, digests])
-
-
-def _files_in(folder: Path) -> list[Path]:
-    paths = (path for path in folder.rglob("*") if path.suffix != ".pyc")
-    return sorted(filter(Path.is_file, paths))

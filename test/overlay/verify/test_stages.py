@@ -29,6 +29,13 @@ def test_fault():
         note("repeat")
         while lucky.exists():
             time.sleep(0.1)
+    fourth = pathlib.Path(os.environ["NOTES"]).with_name("fourth")
+    if is_mended and fourth.exists():  # Its third run waits, and every fourth fails.
+        fourth.write_text(fourth.read_text() + "x")
+        if len(fourth.read_text()) == 3:
+            note("third")
+            time.sleep(600)
+        assert len(fourth.read_text()) % 4
     assert is_mended, "the symptom"
 
 def test_guard_a():
@@ -97,6 +104,21 @@ def test_an_outcome_from_before_the_cut_still_counts(start, tmp_path):
     (tmp_path / "lucky").unlink()
     (fix,) = json.loads(start().communicate()[0])["fixes"]
     assert fix["verdict"] == "untested" and "it passed, failed" in fix["reason"]
+
+
+def test_a_proof_that_was_cut_off_gets_all_its_runs(start, tmp_path):
+    (tmp_path / "fourth").touch()
+    cut_off(start(), tmp_path / "notes", "third")
+    (fix,) = json.loads(start().communicate()[0])["fixes"]
+    assert fix["verdict"] == "untested" and "is flaky" in fix["reason"]
+
+
+def test_its_own_output_in_a_fixs_folder_is_no_change(start, tmp_path):
+    (tmp_path / "stall").touch()
+    outputs = ("--logbook", "fixes/mine/log.json", "--report", "fixes/mine/report.md")
+    cut_off(start(*outputs), tmp_path / "notes", "b")
+    (tmp_path / "fixes/mine/verify.log").write_text("as tee keeps it")
+    assert "starting afresh" not in start(*outputs, "--budget", "1").communicate()[1]
 
 
 @pytest.mark.parametrize("changed", ["a test's data", "torch"])

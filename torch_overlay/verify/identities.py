@@ -1,0 +1,48 @@
+"""Tells whether a logbook's results still hold for this call of `verify`."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from torch_overlay.system import cache
+from torch_overlay.verify.logbook import digest_of
+from torch_overlay.verify.prove import Proof
+
+_HARNESS = Path(__file__).parents[1] / "testing"
+_LOGS = (".log", ".out", ".err")  # of `tee` or Slurm, if `verify` runs in a fix's folder
+
+
+def usual_logbook(proof: Proof) -> Path:
+    return cache.cache_dir() / "logbooks" / f"{_of_the_command(proof)}.json"
+
+
+def of(proof: Proof, suite: Path, gpus: Sequence[str], outputs: Sequence[Path]) -> str:
+    """Changes with anything that could change a test's outcome, a view's own files aside.
+
+    `suite` has a copy of the folder of each of the user's fixes, in which `outputs` may be.
+    """
+    files: list[tuple[str, object]] = []
+    written = {path.name for path in outputs}
+    for file in _files_in(suite):
+        if file.name not in written and file.suffix not in _LOGS:
+            files.append((str(file.relative_to(suite)), _content(file)))
+    for folder in (_HARNESS, *(fix.folder for fix in proof.subject.catalog.fixes if fix.folder)):
+        files += [(file.name, _content(file)) for file in sorted(folder.rglob("*.py"))]
+    for file in _files_in(proof.subject.torch.path):
+        # The libraries of a GPU build would take too long to read.
+        files.append((file.name, _content(file) if file.suffix == ".py" else file.stat().st_size))
+    return digest_of([_of_the_command(proof), gpus, files])
+
+
+def _of_the_command(proof: Proof) -> str:
+    options = replace(proof.settings, jobs=None, quick=False, each=False)
+    return digest_of([str(proof.subject.torch.path), options])
+
+
+def _content(file: Path) -> bytes:
+    return hashlib.sha256(file.read_bytes()).digest()
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.suffix != ".pyc" and path.is_file())
