@@ -13,6 +13,7 @@ import sys
 import types
 import unittest
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 from ..ranks.forks import store_path
@@ -20,6 +21,7 @@ from ..session.failures import RankCrashed
 
 Body = Callable[[int], None]  # what a rank does, given its number
 RunRanks = Callable[[int, Body], None]
+_PATIENCE_OF_A_SKIP = timedelta(seconds=10)
 
 
 def continuous_class(common: Any) -> Any:
@@ -46,7 +48,7 @@ def _take_over_spawning(base: Any, run_ranks: RunRanks) -> None:
 
     def run_test(self: Any, test_name: str, parent_pipe: Any) -> None:
         __tracebackhide__ = True
-        _stay_connected_after_a_skip()
+        _meet_before_a_skip_disconnects()
         getattr(self, test_name)()
 
     def join_processes(self: Any, test: Any) -> None:
@@ -72,23 +74,24 @@ def _take_over_spawning(base: Any, run_ranks: RunRanks) -> None:
     base.run_test = run_test
 
 
-def _stay_connected_after_a_skip() -> None:
-    """``with_comms`` destroys the group as a test skips, while a peer may still be connecting.
-
-    gloo's connections last as long as something refers to their group.
-    """
+def _meet_before_a_skip_disconnects() -> None:
+    """``with_comms`` destroys the group as a test skips, while a peer may still be connecting."""
     import torch.distributed as dist
 
-    destroy, kept = dist.destroy_process_group, []
+    destroy = dist.destroy_process_group
 
     @functools.wraps(destroy)
-    def destroy_and_keep(*args: Any, **kwargs: Any) -> None:
-        world = getattr(dist.distributed_c10d, "_world", None)  # as old as ``with_comms``
-        if world and isinstance(sys.exc_info()[1], unittest.SkipTest):
-            kept.extend(world.pg_map)
+    def meet_and_destroy(*args: Any, **kwargs: Any) -> None:
+        is_skipping = isinstance(sys.exc_info()[1], unittest.SkipTest)
+        if is_skipping and dist.is_initialized() and dist.get_backend() != "fake":
+            store = dist.distributed_c10d._get_default_store()
+            keys = [f"skipping/{rank}" for rank in range(dist.get_world_size())]
+            with contextlib.suppress(RuntimeError):  # A peer that does not skip is reported later.
+                store.set(keys[dist.get_rank()], "yes")
+                store.wait(keys, _PATIENCE_OF_A_SKIP)
         destroy(*args, **kwargs)
 
-    dist.destroy_process_group = destroy_and_keep
+    dist.destroy_process_group = meet_and_destroy
 
 
 def _remove(path: str) -> None:

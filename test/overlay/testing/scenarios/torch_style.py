@@ -2,10 +2,10 @@
 
 import contextlib
 import copy
-import gc
 import os
+import time
 import unittest
-import weakref
+from pathlib import Path
 
 import pytest
 import torch
@@ -180,18 +180,19 @@ class TestTensors(DTensorTestBase):
         self.assertEqual(shard.tolist(), [2 * self.rank, 2 * self.rank + 1])
         self.assertTrue(shard.is_cuda)
 
-    def test_a_skip_leaves_the_connections_open(self):
-        groups = weakref.WeakSet()
+    def test_a_skip_waits_for_a_slow_peer(self):
+        arrived = Path(__file__).with_name("the slow peer has arrived")
 
         @with_comms
         def skipping(case):
-            groups.update([dist.group.WORLD, dist.new_group()])
+            if case.rank == 1:
+                time.sleep(0.5)
+                arrived.touch()
             case.skipTest("a peer may still be connecting")
 
         with contextlib.suppress(unittest.SkipTest):
             skipping(self)
-        gc.collect()
-        self.assertEqual((len(groups), dist.is_initialized()), (2, False))
+        self.assertEqual((arrived.exists(), dist.is_initialized()), (True, False))
 
 
 class TestOneProcess(TestCase):
