@@ -2,19 +2,20 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from torch_overlay.patchset.catalog import is_shipped
 from torch_overlay.system import cache
 from torch_overlay.verify.logbook import digest_of
 from torch_overlay.verify.prove import Proof
 
 _HARNESS = Path(__file__).parents[1] / "testing"
-_LOGS = (".log", ".out", ".err")  # of `tee` or Slurm, if `verify` runs in a fix's folder
 
 
-def usual_logbook(proof: Proof) -> Path:
-    return cache.cache_dir() / "logbooks" / f"{_of_the_command(proof)}.json"
+def usual_logbook(proof: Proof, gpus: Sequence[str]) -> Path:
+    return cache.cache_dir() / "logbooks" / f"{_of_the_command(proof, gpus)}.json"
 
 
 def of(proof: Proof, suite: Path, gpus: Sequence[str], outputs: Sequence[Path]) -> str:
@@ -23,21 +24,36 @@ def of(proof: Proof, suite: Path, gpus: Sequence[str], outputs: Sequence[Path]) 
     `suite` has a copy of the folder of each of the user's fixes, in which `outputs` may be.
     """
     files: list[tuple[str, object]] = []
-    written = {path.name for path in outputs}
+    originals = _own_folders(proof)
     for file in _files_in(suite):
-        if file.name not in written and file.suffix not in _LOGS:
+        top, *rest = file.relative_to(suite).parts
+        if top not in originals or not _is_output(originals[top].joinpath(*rest), outputs):
             files.append((str(file.relative_to(suite)), _content(file)))
     for folder in (_HARNESS, *(fix.folder for fix in proof.subject.catalog.fixes if fix.folder)):
         files += [(file.name, _content(file)) for file in sorted(folder.rglob("*.py"))]
     for file in _files_in(proof.subject.torch.path):
         # The libraries of a GPU build would take too long to read.
         files.append((file.name, _content(file) if file.suffix == ".py" else file.stat().st_size))
-    return digest_of([_of_the_command(proof), gpus, files])
+    return digest_of([_of_the_command(proof, gpus), files])
 
 
-def _of_the_command(proof: Proof) -> str:
+def _of_the_command(proof: Proof, gpus: Sequence[str]) -> str:
     options = replace(proof.settings, jobs=None, quick=False, each=False)
-    return digest_of([str(proof.subject.torch.path), options])
+    return digest_of([proof.subject.torch.path, _own_folders(proof), options, gpus])
+
+
+def _own_folders(proof: Proof) -> dict[str, Path]:
+    fixes = proof.subject.catalog.fixes
+    return {fix.name: fix.folder.resolve() for fix in fixes if fix.folder and not is_shipped(fix)}
+
+
+def _is_output(file: Path, outputs: Sequence[Path]) -> bool:
+    """Of this call, or of an earlier job of Slurm's."""
+    for output in (*outputs, Path("/dev/stdout"), Path("/dev/stderr")):
+        with suppress(OSError):
+            if file.samefile(output):
+                return True
+    return file.match("slurm-*.out")
 
 
 def _content(file: Path) -> bytes:

@@ -48,7 +48,7 @@ class LoggedRunner(Runner):
 
     def __init__(self, proof: Proof, folder: Path, files: Files, deadline: float) -> None:
         super().__init__(proof.subject.torch, proof.subject.catalog, proof.settings, folder)
-        path = files.logbook or identities.usual_logbook(proof)
+        path = files.logbook or identities.usual_logbook(proof, self.gpus)
         identity = identities.of(proof, self._loan.suite, self.gpus, [path, *files.reports])
         self.logbook = Logbook(path, identity, self._hash_seed)
         self._hash_seed, self._deadline = self.logbook.hash_seed, deadline

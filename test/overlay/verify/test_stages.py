@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -117,13 +118,13 @@ def test_its_own_output_in_a_fixs_folder_is_no_change(start, tmp_path):
     (tmp_path / "stall").touch()
     outputs = ("--logbook", "fixes/mine/log.json", "--report", "fixes/mine/report.md")
     cut_off(start(*outputs), tmp_path / "notes", "b")
-    (tmp_path / "fixes/mine/verify.log").write_text("as tee keeps it")
+    (tmp_path / "fixes/mine/slurm-7.out").write_text("of the job that was cut off")
     assert "starting afresh" not in start(*outputs, "--budget", "1").communicate()[1]
 
 
 @pytest.mark.parametrize("changed", ["a test's data", "torch"])
 def test_it_starts_afresh_after_a_change(start, real_install, tmp_path, changed):
-    file = tmp_path / "fixes/mine/cases.json"
+    file = tmp_path / "fixes/mine/expected.out"
     if changed == "torch":
         file = real_install.site / "torch/vendors_settings.txt"
     (tmp_path / "stall").touch()
@@ -135,6 +136,18 @@ def test_it_starts_afresh_after_a_change(start, real_install, tmp_path, changed)
         assert "starting afresh" in start(*again).communicate()[1]
     finally:
         file.unlink()
+
+
+def test_another_folder_of_fixes_has_another_logbook(start, torch_python, tmp_path):
+    (tmp_path / "stall").touch()
+    shutil.copytree(tmp_path / "fixes", tmp_path / "other fixes")
+    for folder in ("fixes", "other fixes"):
+        command = [sys.executable, "-m", "torch_overlay", "verify", "mine", "--quick"]
+        command += ["--python", torch_python, "--patches", folder, "--budget", "600"]
+        notes = tmp_path / f"notes of {folder}"
+        variables = {"NOTES": notes, "PYTHONPATH": REPO, "TORCH_OVERLAY_CACHE": tmp_path / "cache"}
+        cut_off(subprocess.Popen(command, cwd=tmp_path, env=os.environ | variables), notes, "b")
+    assert len(list(tmp_path.glob("cache/logbooks/*.json"))) == 2
 
 
 def test_a_spent_budget_is_no_success(start, tmp_path):
