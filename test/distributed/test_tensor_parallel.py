@@ -60,7 +60,7 @@ def test_a_partly_frozen_convolution_still_runs(world):
     )
     model[1].bias.requires_grad_(False)
     distribute_module(model, world.mesh)
-    x = torch.randn(2, 2, 4, 4).to(world.device)
+    x = torch.randn(2, 2, 4, 4).to(world.device).requires_grad_()
     model(distribute_tensor(x, world.mesh, [Shard(0)])).to_local().sum().backward()
     reference(x).sum().backward()
     assert_same("the bias's gradient", model[0].bias.grad, reference[0].bias.grad)

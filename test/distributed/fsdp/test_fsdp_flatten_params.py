@@ -266,7 +266,8 @@ def test_weights_that_were_swapped_out_are_kept(world, layout, mode):
     """An EMA is evaluated in the model's place, which keeps no clone of its own weights."""
 
     def build():
-        return channels_last_convolutions().to(memory_format=layout).append(nn.LayerNorm(2))
+        norm = nn.LayerNorm(2, eps=1.0)  # Over two values, a small one would magnify rounding.
+        return channels_last_convolutions().to(memory_format=layout).append(norm)
 
     model, reference = twin_models(build, device=world.device)
     options = {"sharding_strategy": ShardingStrategy.NO_SHARD, "use_orig_params": True}
