@@ -1,5 +1,6 @@
 """Tells whether a logbook's results still hold for this call of `verify`."""
 
+import glob
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,7 +16,8 @@ _HARNESS = Path(__file__).parents[1] / "testing"
 
 
 def usual_logbook(proof: Proof, gpus: Sequence[str]) -> Path:
-    return cache.cache_dir() / "logbooks" / f"{_of_the_command(proof, gpus)}.json"
+    name = digest_of([_of_the_command(proof, gpus), _own_folders(proof)])
+    return cache.cache_dir() / "logbooks" / f"{name}.json"
 
 
 def of(proof: Proof, suite: Path, gpus: Sequence[str], outputs: Sequence[Path]) -> str:
@@ -39,7 +41,7 @@ def of(proof: Proof, suite: Path, gpus: Sequence[str], outputs: Sequence[Path]) 
 
 def _of_the_command(proof: Proof, gpus: Sequence[str]) -> str:
     options = replace(proof.settings, jobs=None, quick=False, each=False)
-    return digest_of([proof.subject.torch.path, _own_folders(proof), options, gpus])
+    return digest_of([proof.subject.torch.path, options, gpus])
 
 
 def _own_folders(proof: Proof) -> dict[str, Path]:
@@ -61,4 +63,6 @@ def _content(file: Path) -> bytes:
 
 
 def _files_in(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if path.suffix != ".pyc" and path.is_file())
+    """Unlike `Path.rglob`, it enters linked folders."""
+    paths = (folder / name for name in glob.iglob("**", root_dir=folder, recursive=True))
+    return sorted(path for path in paths if path.suffix != ".pyc" and path.is_file())

@@ -122,20 +122,23 @@ def test_its_own_output_in_a_fixs_folder_is_no_change(start, tmp_path):
     assert "starting afresh" not in start(*outputs, "--budget", "1").communicate()[1]
 
 
-@pytest.mark.parametrize("changed", ["a test's data", "torch"])
+@pytest.mark.parametrize("changed", ["a test's data", "a folder that is linked into torch"])
 def test_it_starts_afresh_after_a_change(start, real_install, tmp_path, changed):
     file = tmp_path / "fixes/mine/expected.out"
-    if changed == "torch":
-        file = real_install.site / "torch/vendors_settings.txt"
+    link = real_install.site / "torch/vendors"
+    if "torch" in changed:
+        file = tmp_path / "working copy/settings.py"
+    (tmp_path / "working copy").mkdir()
     (tmp_path / "stall").touch()
-    cut_off(start("--python", real_install.python), tmp_path / "notes", "b")
-    again = ("--python", real_install.python, "--budget", "1")
-    assert "starting afresh" not in start(*again).communicate()[1]
-    file.write_text("[42]")
+    link.symlink_to(tmp_path / "working copy")
     try:
+        cut_off(start("--python", real_install.python), tmp_path / "notes", "b")
+        again = ("--python", real_install.python, "--budget", "1")
+        assert "starting afresh" not in start(*again).communicate()[1]
+        file.write_text("[42]")
         assert "starting afresh" in start(*again).communicate()[1]
     finally:
-        file.unlink()
+        link.unlink()
 
 
 def test_another_folder_of_fixes_has_another_logbook(start, torch_python, tmp_path):
