@@ -1,7 +1,6 @@
 """Tells whether a logbook's results still hold for this call of `verify`."""
 
 import glob
-import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from torch_overlay.patchset.catalog import is_shipped
 from torch_overlay.system import cache
+from torch_overlay.targets.install.transaction import digest
 from torch_overlay.verify.logbook import digest_of
 from torch_overlay.verify.prove import Proof
 
@@ -58,8 +58,8 @@ def _is_output(file: Path, outputs: Sequence[Path]) -> bool:
     return file.match("slurm-*.out")
 
 
-def _content(file: Path) -> bytes:
-    return hashlib.sha256(file.read_bytes()).digest()
+def _content(file: Path) -> str | None:
+    return digest(file.read_bytes())
 
 
 def _files_in(folder: Path) -> list[Path]:

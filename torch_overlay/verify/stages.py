@@ -57,7 +57,7 @@ class LoggedRunner(Runner):
     def run(self, jobs: Sequence[Job]) -> list[Run]:
         left = {n: job for n, job in enumerate(jobs) if not self.logbook.has_finished(job)}
         fresh = dict(zip(left, super().run(list(left.values())), strict=True))
-        unlogged = {n: run for n, run in fresh.items() if run.trouble or jobs[n].is_repeated}
+        unlogged = {n: run for n, run in fresh.items() if not _is_logged(jobs[n], run)}
         return [unlogged.get(n) or self.logbook.recall(job) for n, job in enumerate(jobs)]
 
     def _start(self, job: Job) -> Session:
@@ -72,7 +72,7 @@ class LoggedRunner(Runner):
 
     def _result(self, session: Session) -> Run:
         job, run = self._whole_jobs[session.folder], super()._result(session)
-        if not run.trouble and not job.is_repeated:
+        if _is_logged(job, run):
             self.logbook.note(job, run, is_finished=True)
         return run
 
@@ -157,6 +157,10 @@ def _so_far(proof: Proof, parts: Sequence[Report]) -> Report:
             "Run the same command again to continue"
         ),
     )
+
+
+def _is_logged(job: Job, run: Run) -> bool:
+    return not run.trouble and not job.is_repeated
 
 
 def _ended_tests(session: Session) -> list[set[str]]:
